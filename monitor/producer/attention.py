@@ -17,6 +17,9 @@ Index = slice | Tensor
 Bias = Callable[[int, Tensor, Tensor], Tensor]
 """What is added to the logits of one sequence at broadcast rows and columns: [H or 1, ...]."""
 
+FINGERPRINT = 8
+"""The features of a key that are enough to tell it from another."""
+
 _MASKED = -5000.0
 """Models mask with -inf, the least float or -10,000, which is then added to a score."""
 
@@ -109,18 +112,18 @@ class Fused(Attention):
         batch, heads, queries, features = query.shape
         super().__init__((batch, heads, queries, key.shape[2]), query.device)
         self.causal, self.bias = causal, bias
-        self._query, self._key, self._lse = query, key, lse
-        self._scale = features**-0.5 if scale is None else scale
+        self._query, self.key, self.lse = query, key, lse
+        self.scale = features**-0.5 if scale is None else scale
         self._softcap, self._sinks = softcap, sinks
 
     def weights(self, sample: int, span: Span) -> Tensor:
-        if self._lse is None:
+        if self.lse is None:
             return self._from_all_keys(sample, span)
         logits = self._logits(sample, span, span.first, span.keys)
-        return logits.sub_(self._lse[sample, :, span.rows, None]).exp_()
+        return logits.sub_(self.lse[sample, :, span.rows, None]).exp_()
 
     def fingerprints(self, sample: int, span: Span) -> Tensor:
-        return self._key[sample, 0, :, :8][span.keys].clone()
+        return self.key[sample, 0, :, :FINGERPRINT][span.keys].clone()
 
     def unpacked(self) -> "Fused":
         bias, heads, group = self.bias, self.heads, self.queries
@@ -133,10 +136,10 @@ class Fused(Attention):
 
         return Fused(
             self._query.reshape(self.batch, heads * group, 1, -1),
-            self._key,
-            scale=self._scale,
+            self.key,
+            scale=self.scale,
             bias=bias and spread,
-            lse=None if self._lse is None else self._lse[..., :group].reshape(self.batch, -1, 1),
+            lse=None if self.lse is None else self.lse[..., :group].reshape(self.batch, -1, 1),
         )
 
     def _from_all_keys(self, sample: int, span: Span) -> Tensor:
@@ -148,11 +151,11 @@ class Fused(Attention):
         return torch.cat([logits[:, :, span.first], logits[:, :, span.keys]], 2).sub_(total).exp_()
 
     def _logits(self, sample: int, span: Span, *columns: Index) -> Tensor:
-        query, all_keys = self._query[sample, :, span.rows].float(), self._key[sample]
-        key = torch.cat([all_keys[:, index] for index in columns], 1).float()
+        query, all_keys = self._query[sample, :, span.rows].float(), self.key[sample]
+        key = _gather(all_keys, columns).float()
         # The heads that share a key head become more rows of it.
         grouped = query.reshape(len(key), -1, query.shape[2])
-        logits = torch.bmm(grouped, key.mT).view(self.heads, -1, key.shape[1]).mul_(self._scale)
+        logits = torch.bmm(grouped, key.mT).view(self.heads, -1, key.shape[1]).mul_(self.scale)
         if self._softcap:
             logits = logits.div_(self._softcap).tanh_().mul_(self._softcap)
         hides_later = self.causal and self.queries > 1
@@ -164,6 +167,15 @@ class Fused(Attention):
             if hides_later:
                 logits.masked_fill_(keys > rows + span.offset, -torch.inf)
         return logits
+
+
+def _gather(keys: Tensor, columns: tuple[Index, ...]) -> Tensor:
+    """Columns that lie side by side are not copied."""
+    first, last = columns[0], columns[-1]
+    slices = isinstance(first, slice) and isinstance(last, slice)
+    if slices and (first is last or first.stop == last.start):
+        return keys[:, first.start : last.stop]
+    return torch.cat([keys[:, index] for index in columns], 1)
 
 
 def additive(mask: Tensor | None, batch: int, queries: int, keys: int) -> Bias | None:

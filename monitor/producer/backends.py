@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 import torch
@@ -75,6 +75,10 @@ def _fused(query: Tensor, key: Tensor, options: Any, bias: Bias | None) -> Fused
 
 
 def _wrap(function: Callable[..., Any], reader: Callable[..., Fused | None]) -> Callable[..., Any]:
+    def read(args: tuple[Any, ...], options: Any, _: Any) -> Fused | None:
+        module, query, key, _, mask = args[:5]
+        return reader(module, query, key, mask, options)
+
     @wraps(function)
     def attend(
         module: Module,
@@ -85,9 +89,9 @@ def _wrap(function: Callable[..., Any], reader: Callable[..., Fused | None]) -> 
         *args: Any,
         **options: Any,
     ) -> Any:
-        run = partial(function, module, query, key, value, attention_mask, *args, **options)
+        args = module, query, key, value, attention_mask, *args
         if is_dynamo_compiling() or calls.thread.listener is None:
-            return run()
-        return calls.overhear(run, lambda _: reader(module, query, key, attention_mask, options))
+            return function(*args, **options)
+        return calls.overhear(function, read, args, options)
 
     return attend

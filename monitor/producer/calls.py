@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
+from msgspec import Struct
 from torch._C._dynamo import eval_frame
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
@@ -21,6 +22,8 @@ from torch.nn import Module
 from monitor.producer.attention import Attention
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+Read = Callable[[tuple[Any, ...], dict[str, Any], Any], Attention | None]
 
 _SLOT = "_compiled_call_impl"
 _DIRECT = "<phi-monitor>"
@@ -36,20 +39,35 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
 
 
+class Heard(Struct):
+    """One call of a kernel that may be attention."""
+
+    read: Read
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any
+    caller: str
+    """The name of the Python function that made it."""
+
+    def attention(self) -> Attention | None:
+        return self.read(self.args, self.kwargs, self.result)
+
+
 class Listener(Protocol):
     """One outermost call, while it runs."""
 
-    def hear(self, read: Callable[[], Attention | None], key: object) -> None:
-        """Take in the attention that a kernel has just computed. Never raises.
-
-        `key` is the kernel's keys, given only where no compiler will reuse its other buffers.
-        """
+    def hear(self, heard: Heard, /) -> None:
+        """A kernel has just returned. Never raises."""
 
     def end(self, output: Any) -> None:
         """The call has returned. Never raises."""
 
 
 class Watcher(Protocol):
+    @property
+    def listens(self) -> bool:
+        """Whether any call may be captured now."""
+
     def claims(self, module: Module) -> bool: ...
 
     def begin(self, call: Call) -> Listener | None:
@@ -89,9 +107,23 @@ def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
-def frames() -> Iterator[FrameType]:
-    """The Python stack, innermost first."""
-    frame: FrameType | None = sys._getframe(1)
+def unobserved(work: Callable[..., T], *args: Any) -> T:
+    """Hide our tensor operations from autograd, autocast and modes such as checkpointing's.
+
+    As a context manager in Python, this could be interrupted with the host's autograd left off.
+    """
+    with (
+        torch._C._DisableTorchDispatch(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableAutocast(),
+        torch._C._InferenceMode(True),
+    ):
+        return work(*args)
+
+
+def frames(innermost: FrameType | None = None) -> Iterator[FrameType]:
+    """A Python stack, by default the caller's, innermost first."""
+    frame: FrameType | None = innermost or sys._getframe(1)
     while frame:
         yield frame
         frame = frame.f_back
@@ -109,14 +141,14 @@ def running() -> Iterator[Call]:
 
 
 def overhear(
-    run: Callable[[], Any], read: Callable[[Any], Attention | None], key: object = None
+    kernel: Callable[..., Any], read: Read, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    """Run a kernel, and show its result to this thread's listener."""
+    """For a wrapper: run its kernel, and show the call to this thread's listener."""
     listener, thread.listener = thread.listener, None  # One kernel may call another.
     try:
-        result = run()
+        result = kernel(*args, **kwargs)
         if listener:
-            listener.hear(partial(read, result), key)
+            listener.hear(Heard(read, args, kwargs, result, sys._getframe(2).f_code.co_name))
     finally:
         thread.listener = listener
     return result

@@ -37,8 +37,7 @@ def generation() -> Generation:
 class Context:
     """The arguments of the modules that were running at a stack's first layer, innermost first."""
 
-    def __init__(self, running: Sequence[Call], shape: tuple[int, int], causal: bool) -> None:
-        self._shape = shape
+    def __init__(self, running: Sequence[Call], causal: bool) -> None:
         self._given = [_of_stack(call, causal) for call in running]
         self.cache = next(filter(_is_cache, _values(running)), None) if causal else None
 
@@ -50,15 +49,19 @@ class Context:
             kwargs.get("use_cache") is True or "cache" in kwargs or "past_key_values" in kwargs
         )
 
-    def ids(self) -> Tensor | None:
+    def is_step(self, batch: int) -> bool:
+        """Whether the outermost call brings one token for each sequence."""
+        given = self._given[-1]
+        for name in ("inputs_embeds", *_IDS, ""):
+            if isinstance(value := given.get(name), Tensor):
+                return value.shape[:2] == (batch, 1)
+        return False
+
+    def ids(self, shape: tuple[int, int]) -> Tensor | None:
         """[B, L]. Only the outermost call's position is trusted to hold token ids."""
-        found = (given.get(name) for given in self._given for name in _IDS)
+        found = [given.get(name) for given in self._given for name in _IDS]
         for value in (*found, self._given[-1].get("")):
-            if (
-                isinstance(value, Tensor)
-                and value.dtype in _INTEGERS
-                and value.shape == self._shape
-            ):
+            if isinstance(value, Tensor) and value.dtype in _INTEGERS and value.shape == shape:
                 return torch.func.debug_unwrap(value)  # torch.func.grad wraps every argument.
         return None
 
@@ -81,6 +84,12 @@ class Context:
         if cache is None and isinstance(output, dict):
             cache = next(filter(_is_cache, output.values()), None)
         return getattr(cache, "self_attention_cache", cache)
+
+
+def cached_keys(cache: Any) -> list[Tensor]:
+    """The keys of each layer in one of transformers' caches."""
+    layers = getattr(cache, "layers", ())
+    return [keys for layer in layers if isinstance(keys := getattr(layer, "keys", None), Tensor)]
 
 
 def _is_cache(value: Any) -> bool:

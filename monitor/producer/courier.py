@@ -25,11 +25,14 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 class Parcel:
-    """Copies that are on their way to pinned memory."""
+    """Copies that are on their way to pinned memory, starting with those of `parts`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *parts: "Parcel") -> None:
         self.nbytes = 0
         self.arrivals: list[torch.cuda.Event] = []
+        for part in parts:
+            self.nbytes += part.nbytes
+            self.arrivals += part.arrivals
 
     def add(self, value: T) -> T:
         """`value`, or for a GPU tensor a CPU tensor that holds it once the parcel has arrived."""

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -11,13 +11,13 @@ from torch.nn import Module
 from monitor.config import Settings
 from monitor.producer import calls
 from monitor.producer.attention import Attention
-from monitor.producer.calls import Call
+from monitor.producer.calls import Call, Heard
 from monitor.producer.context import Context, generation
 from monitor.producer.layout import Layout, Site, reads_another_sequence
+from monitor.producer.outline import Sketch
 from monitor.producer.spans import looks_ahead, readable
 from monitor.producer.stack import Known, Stack
 
-Read = Callable[[], Attention | None]
 Knowledge = weakref.WeakKeyDictionary[Module, list[Known]]
 """For each list of layers, its stacks: several, if it changes the number of tokens on the way."""
 
@@ -32,8 +32,9 @@ class Cycle:
         self._layout, self._knowledge, self._settings = layout, knowledge, settings
         self._stacks: dict[tuple[weakref.ref[Module], int], Stack] = {}
         self._visits: Counter[Module] = Counter()
-        self._postponed: list[tuple[Read, Call]] = []
-        self._cache_layers: Sequence[Any] = ()
+        self.sketch = Sketch()
+        self.empty = False
+        """Attention ran, but on no token."""
 
     @property
     def stacks(self) -> list[Stack]:
@@ -48,33 +49,15 @@ class Cycle:
                 return True
         return False
 
-    def postpone(self, read: Read, key: object) -> bool:
-        """Leave a layer of a decode step until the end, if its cache keeps the keys anyway.
-
-        Between layers, the model's weights have pushed all else out of the processor's caches.
-        The same work, done for every layer in one go, takes a fraction of the time.
-        """
-        if key is None or not self._cache_layers or not (call := next(calls.running(), None)):
-            return False
-        index = vars(call.module).get("layer_idx", -1)
-        if index not in range(len(self._cache_layers)):
-            return False
-        if getattr(self._cache_layers[index], "keys", None) is not key:
-            return False
-        self._postponed.append((read, call))
-        return True
-
-    def catch_up(self) -> None:
-        postponed, self._postponed = self._postponed, []
-        for read, call in postponed:
-            self.add(read, call)
-
-    def add(self, read: Read, call: Call | None = None) -> None:
-        attention = read()
-        if not attention or not attention.size or attention.device.type not in ("cpu", "cuda"):
+    def add(self, heard: Heard) -> None:
+        attention = heard.attention()
+        if not attention or attention.device.type not in ("cpu", "cuda"):
             return
-        if call is None or not self._sites(call.module):
-            call = next((call for call in calls.running() if self._sites(call.module)), self.call)
+        if not attention.size:
+            self.empty = True
+            return
+        self.sketch.note(heard, attention)
+        call = next((call for call in calls.running() if self._sites(call.module)), self.call)
         sites = self._sites(call.module)
         site = sites[self._visits[call.module] % len(sites)]
         self._visits[call.module] += 1
@@ -86,7 +69,9 @@ class Cycle:
         stack = self._stacks.get(key) or self._open(site, attention, call.module)
         if stack and stack.admits(attention):
             self._stacks[key] = stack
-            stack.add(site.name, attention, vars(call.module).get("sliding_window"))
+            reach = vars(call.module).get("sliding_window")
+            stack.add(site.name, attention, reach)
+            self.sketch.place(heard, site.name, reach)
 
     def _sites(self, module: Module) -> Sequence[Site]:
         sites = self._layout.sites(module)
@@ -104,17 +89,14 @@ class Cycle:
         if place == len(stacks):
             stacks.append(Known())
         known, running = stacks[place], [*calls.running(), self.call]
-        shape = attention.batch, attention.queries
         causal, answer = self._is_causal(attention, module, known)
-        context = Context(running, shape, causal)
+        context = Context(running, causal)
         if attention.keys != attention.queries:
             follows = attention.queries == 1 or attention.causal or known.causal
             if attention.keys < attention.queries or not (follows or context.cache is not None):
                 return None
         stack = Stack(attention, known, causal, context, generation(), self._settings)
         stack.looks_ahead = answer
-        if attention.queries == 1:
-            self._cache_layers = getattr(context.cache_identity(None), "layers", ())
         return stack
 
     def _is_causal(

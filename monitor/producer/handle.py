@@ -59,6 +59,7 @@ class Handle:
                 _handles.remove(self)
                 calls.watchers.remove(watcher)
             watcher.close()
+            kernels.wrappers.remove()
 
     def __enter__(self) -> Self:
         return self
@@ -149,7 +150,7 @@ def _open(
     # Under a launcher every process attaches, and only those that run a model are runs.
     if model is not None or not discovery.launcher():
         watcher.channel.open()
-    kernels.install()
+    kernels.wrappers.install()
     calls.install()
     return watcher
 

@@ -31,9 +31,12 @@ class History(NamedTuple):
             return cls((replace(block, sequence=new_sequence()),))
         sequence = new_sequence() if fork else past.last.sequence
         # Assisted decoding takes tokens back, so the new rows may replace some.
-        oldest, start = block.end - window, block.start
-        kept = [old for old in past.blocks if oldest < old.end and old.end - old.size < start]
-        return cls((*kept, replace(block, sequence=sequence)))
+        blocks = past.blocks
+        while blocks[-1].start >= block.start:
+            blocks = blocks[:-1]
+        while blocks and blocks[0].end <= block.end - window:
+            blocks = blocks[1:]
+        return cls((*blocks, replace(block, sequence=sequence)))
 
     @property
     def last(self) -> Block:

@@ -1,133 +1,70 @@
-"""Wraps PyTorch's attention kernels in the dispatcher.
+"""Wraps PyTorch's attention kernels in the dispatcher, while anybody is watching.
 
 That is below autograd, autocast and Dynamo, so none of them can tell, and the kernel's result goes
 back untouched. The wrappers sit on the last dispatch key before the device's own, which is empty
-for these ops: one registration serves CPU and CUDA, and replaces nothing.
+for these ops: one registration serves CPU and CUDA, and replaces nothing that a thread may be in.
 """
 
-import sys
+import math
+import threading
+import time
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
-from monitor.producer import calls
-from monitor.producer.attention import Attention, Fused, Softmax, Span, additive
-from monitor.producer.layout import as_heads
-
-Arguments = dict[str, Any]
-Reader = Callable[[Arguments, Any], Attention | None]
+from monitor.producer import calls, threads
+from monitor.producer.attention import Attention
+from monitor.producer.readers import READERS, Arguments, Reader, bind, read_softmax
 
 _KEY = "BackendSelect"
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+_RETRY_SECONDS = 1.0
 
 
-def read_fused(arguments: Arguments, result: tuple[Tensor, ...]) -> Fused:
-    query, key, lse = arguments["query"], arguments["key"], result[1]
-    batch, _, queries, _ = query.shape
-    causal = arguments.get("is_causal", False)
-    if causal and key.shape[2] > queries:
-        key = key[:, :, :queries]  # The triangle starts top left, so no query reads the rest.
-    mask = arguments.get("attn_mask", arguments.get("attn_bias"))
-    # ROCm's kernels have returned it in base 2.
-    usable = arguments.get("compute_log_sumexp", True) and not torch.version.hip
-    return Fused(
-        query,
-        key,
-        scale=arguments.get("scale"),
-        causal=causal,
-        bias=additive(
-            None if mask is None else mask[..., : key.shape[2]], batch, queries, key.shape[2]
-        ),
-        lse=lse.flatten(2) if usable else None,
-    )
+class Wrappers:
+    """A wrapper costs 20 µs a call in a model too large for the processor's caches."""
+
+    def __init__(self) -> None:
+        self._library: torch.library.Library | None = None
+        self._lock = threading.Lock()
+        self._refused = -math.inf
+
+    @property
+    def installed(self) -> bool:
+        return self._library is not None
+
+    def install(self) -> None:
+        if self._library:
+            return
+        with self._lock:
+            if not self._library:
+                self._library = torch.library.Library("aten", "IMPL")
+                for op, kernel in _kernels():
+                    self._library.impl(op, kernel, _KEY, with_keyset=True)
+
+    def remove(self) -> None:
+        """Take the wrappers out, unless they are needed or another thread may be on its way in."""
+        if not self._library or time.monotonic() < self._refused + _RETRY_SECONDS:
+            return
+        with self._lock:
+            if any(watcher.listens for watcher in calls.watchers) or not threads.others_wait():
+                self._refused = time.monotonic()
+                return
+            library, self._library = self._library, None
+            if library:
+                library._destroy()  # type: ignore[no-untyped-call]
 
 
-def read_cuda_flash(arguments: Arguments, result: tuple[Tensor, ...]) -> Fused:
-    """This kernel alone starts its triangle bottom right, as a cache needs it."""
-    attention = read_fused(arguments | {"is_causal": False}, result)
-    attention.causal = arguments.get("is_causal", False)
-    return attention
-
-
-def read_softmax(arguments: Arguments, result: Tensor) -> Softmax | None:
-    logits = arguments["self"]
-    if logits.ndim < 3 or arguments["dim"] not in (-1, logits.ndim - 1):
-        return None
-    call = next(calls.running(), None)
-    shape = as_heads(logits.shape, call and call.module)
-    if shape is None:
-        return None
-    keys = shape[3]
-    if logits.shape[-1] > keys:
-        logits, result = logits[..., :keys], result[..., :keys]
-    return Softmax(logits.reshape(shape), result.reshape(shape))
-
-
-class Projected(Attention):
-    """The fast path of `nn.MultiheadAttention`, whose queries and keys never leave the kernel."""
-
-    def __init__(self, arguments: Arguments, result: object) -> None:
-        inputs, heads = arguments["query"], arguments["num_head"]
-        # `nn.TransformerEncoder` turns a padded batch into a nested tensor.
-        self._sequences = inputs.unbind()
-        tokens = max(len(sequence) for sequence in self._sequences)
-        super().__init__((len(self._sequences), heads, tokens, tokens), inputs.device)
-        self._weight, self._offset = arguments["qkv_weight"], arguments["qkv_bias"]
-        if inputs.is_nested:
-            self.bias = lambda sample, rows, columns: torch.where(
-                torch.broadcast_tensors(rows, columns)[1] < len(self._sequences[sample]),
-                0.0,
-                -torch.inf,
-            )[None]
-        elif (hidden := arguments.get("mask")) is not None:
-            hidden = hidden[:, None, None] if arguments["mask_type"] == 1 else hidden
-            self.bias = additive(hidden == 0, self.batch, tokens, tokens)
-
-    def weights(self, sample: int, span: Span) -> Tensor:
-        inputs = self._sequences[sample]
-        width = 2 * inputs.shape[1]
-        both = linear(inputs, self._weight[:width], self._offset[:width])
-        both = torch.nn.functional.pad(both, (0, 0, 0, self.keys - len(inputs)))
-        query, key = both.view(1, self.keys, 2, self.heads, -1).permute(2, 0, 3, 1, 4)
-        bias = self.bias and partial(_of_sample, self.bias, sample)
-        return Fused(query, key, bias=bias).weights(0, span)
-
-    def unpacked(self) -> Attention:
-        return self
-
-
-def _of_sample(bias: Any, sample: int, _: int, rows: Tensor, columns: Tensor) -> Any:
-    return bias(sample, rows, columns)
-
-
-READERS: dict[str, Reader] = {
-    "_scaled_dot_product_flash_attention_for_cpu": read_fused,
-    "_scaled_dot_product_efficient_attention": read_fused,
-    "_scaled_dot_product_cudnn_attention": read_fused,
-    "_scaled_dot_product_flash_attention": read_cuda_flash,
-    "_native_multi_head_attention": Projected,
-    "_softmax": read_softmax,
-}
+wrappers = Wrappers()
 
 
 @cache
-def install() -> torch.library.Library:
-    """Wrap the kernels, once and for good: changing them under a running thread crashes it."""
-    library = torch.library.Library("aten", "IMPL")
-    for name, reader in READERS.items():
-        op = getattr(torch.ops.aten, name).default
-        library.impl(op, _wrap(op, reader), _KEY, with_keyset=True)
-    return library
-
-
-def bind(op: Any) -> Callable[[Any, Arguments], Arguments]:
-    """Names an op's arguments, whose order differs from kernel to kernel."""
-    names = [argument.name for argument in op._schema.arguments]
-    return lambda args, kwargs: dict(zip(names, args, strict=False), **kwargs)
+def _kernels() -> list[tuple[Any, Callable[..., Any]]]:
+    ops = (getattr(torch.ops.aten, name).default for name in READERS)
+    return [(op, _wrap(op, reader)) for op, reader in zip(ops, READERS.values(), strict=True)]
 
 
 def _wrap(op: Any, reader: Reader) -> Callable[..., Any]:
@@ -141,11 +78,7 @@ def _wrap(op: Any, reader: Reader) -> Callable[..., Any]:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         # Dynamo traces with fake tensors, which are a subclass.
         if thread.listener and type(args[0]) is Tensor:
-            run = partial(redispatch, keys & _BELOW, *args, **kwargs)
-            caller = sys._getframe().f_back
-            eager = caller is not None and caller.f_code.co_name == "sdpa_attention_forward"
-            lasting = args[1] if eager and reader is not read_softmax else None
-            return calls.overhear(run, partial(read, args, kwargs), lasting)
+            return calls.overhear(partial(redispatch, keys & _BELOW), read, args, kwargs)
         if not thread.inside and reader is not read_softmax:
             for watcher in tuple(calls.watchers):
                 watcher.stray()

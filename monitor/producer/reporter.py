@@ -12,34 +12,42 @@ from monitor.limits import check_frame
 from monitor.producer.budget import Budget
 from monitor.producer.channel import Channel
 from monitor.producer.courier import Courier, Parcel
+from monitor.producer.linger import Linger
 from monitor.producer.naming import as_scalars, stream_prefix
 from monitor.producer.stack import Taken
 from monitor.producer.streams import Entry, Moment, Streams
 from monitor.producer.tokens import Labeller
 from monitor.records import Frame, Scalars
 
+Stacks = Callable[[], list[Taken]]
+
 MODEL_STREAM = "model"
 """The stream of a model that has no attention."""
 
 
 class Reporter:
-    def __init__(self, channel: Channel, budget: Budget, fail: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, channel: Channel, budget: Budget, linger: float, fail: Callable[[Exception], None]
+    ) -> None:
         self.courier = Courier()
+        self.linger = Linger(self.courier, linger)
         self._channel, self._budget, self._fail = channel, budget, fail
         self._streams = Streams(stream_prefix)
 
     def frames(self, parcel: Parcel, stacks: list[Taken], moment: Moment, label: Labeller) -> None:
-        clocks = {**self._channel.stamp(), "wall": time.time()}
-        self._post(parcel, partial(self._send_frames, stacks, moment, label, clocks))
+        self.linger.post(parcel, self._frames(lambda: stacks, moment, label), urgent=True)
+
+    def step(self, parcel: Parcel, stacks: Stacks, moment: Moment, label: Labeller) -> None:
+        """A decode step, whose `stacks` are asked for only once it has lingered."""
+        self.linger.hold(parcel, self._frames(stacks, moment, label))
 
     def scalars(self, entry: Entry, step: Any, values: dict[str, Any]) -> None:
         parcel = Parcel()
         numbers = {name: _snapshot(value, parcel) for name, value in values.items()}
         step, stamp = _snapshot(step, parcel), self._channel.stamp()
         counts = entry.calls, entry.missed
-        self._post(
-            parcel, partial(self._send_scalars, entry, counts, step, numbers, stamp), optional=False
-        )
+        send = partial(self._send_scalars, entry, counts, step, numbers, stamp)
+        self.linger.post(parcel, partial(self._deliver, send, optional=False), urgent=False)
 
     def places(self, entry: Entry, calls: int, missed: int) -> list[tuple[str, int]]:
         """The stream and cycle of each stack in an entry's latest call."""
@@ -47,22 +55,27 @@ class Reporter:
         mode = "" if entry.training else "/eval"
         return found or [(stream_prefix() + MODEL_STREAM + mode, calls - 1)]
 
-    def _post(self, parcel: Parcel, send: Callable[[], None], *, optional: bool = True) -> None:
-        def deliver() -> None:
-            start = time.perf_counter()
-            try:
-                send()
-            except Exception as error:
-                self._fail(error)
-            self._budget.spend(time.perf_counter() - start, optional=optional)
+    def close(self, seconds: float | None) -> None:
+        self.linger.close()
+        self.courier.close(seconds)
 
-        self.courier.post(parcel, deliver)
+    def _frames(self, stacks: Stacks, moment: Moment, label: Labeller) -> Callable[[], None]:
+        clocks = {**self._channel.stamp(), "wall": time.time()}
+        return partial(self._deliver, partial(self._send_frames, stacks, moment, label, clocks))
+
+    def _deliver(self, send: Callable[[], None], *, optional: bool = True) -> None:
+        start = time.perf_counter()
+        try:
+            send()
+        except Exception as error:
+            self._fail(error)
+        self._budget.spend(time.perf_counter() - start, optional=optional)
 
     def _send_frames(
-        self, stacks: list[Taken], moment: Moment, label: Labeller, clocks: dict[str, Any]
+        self, stacks: Stacks, moment: Moment, label: Labeller, clocks: dict[str, Any]
     ) -> None:
         streams, window = [], 0
-        for taken in stacks:
+        for taken in stacks():
             causal = taken.causal if taken.looks_ahead is None else not taken.looks_ahead
             taken.known.causal = causal
             stream = self._streams.of(taken.known, causal, moment.entry.training)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from monitor.config import DECODER_WINDOW, ENCODER_WINDOW, Settings
@@ -30,13 +31,15 @@ class Known:
 class Sample(NamedTuple):
     """One sequence's window, before its padding is cut off."""
 
-    weights: Tensor
-    """[heads, R, 1 + K] in float16, on the first key and then the window's."""
-    seen: list[Count]
+    sink: Tensor | NDArray[np.float16]
+    """[heads, R] in float16: the weights on the first key."""
+    weights: Tensor | NDArray[np.float16]
+    """[heads, R, K]: those on the window's."""
+    seen: Sequence[Count]
     """The real keys in each layer."""
     fresh: Count
     length: Count | None
-    ids: Tensor | None
+    ids: Tensor | list[int] | None
     fingerprints: Tensor | None
 
     def follows(self, newest: Tensor | None, rows: int) -> bool:
@@ -46,14 +49,14 @@ class Sample(NamedTuple):
 
     def block(self, heads: Sequence[int], window: int, causal: bool) -> Block | None:
         """None if every new row is padding."""
-        weights, seen = self.weights.numpy(), np.array([int(count) for count in self.seen])
-        end = max(int(seen.max()), 0 if self.length is None else int(self.length))
-        rows, keys = min(int(self.fresh), weights.shape[1]), min(end, weights.shape[2] - 1)
+        weights, seen = np.asarray(self.weights), list(map(int, self.seen))
+        end = max(*seen, 0 if self.length is None else int(self.length))
+        rows, keys = min(int(self.fresh), weights.shape[1]), min(end, weights.shape[2])
         if not rows:
             return None
-        sink = weights[:, -rows:, 0].copy()
-        if seen.min() < end:  # A sliding layer's first key is no longer the first token.
-            sink[np.repeat(seen < end, heads)] = 0
+        sink = np.asarray(self.sink)[:, -rows:].copy()
+        if min(seen) < end:  # A sliding layer's first key is no longer the first token.
+            sink[np.repeat(np.less(seen, end), heads)] = 0
         return Block(
             rows=np.ascontiguousarray(weights[:, -rows:, -keys:]),
             sink=sink,
@@ -106,13 +109,14 @@ class Stack:
         settings: Settings,
     ) -> None:
         self.known, self.causal, self.context = known, causal, context
-        self.batch, self.keys, self.cached = first.batch, first.keys, first.keys > first.queries
+        self.batch, self.queries, self.keys = first.batch, first.queries, first.keys
+        self.cached = first.keys > first.queries
         self.window = settings.window or (DECODER_WINDOW if causal else ENCODER_WINDOW)
         self.looks_ahead: Tensor | None = None
         self.depth = 0
         self._generation = generation if causal else Generation()
         self._selection = settings.layers
-        self._layers: list[Layer] = []
+        self.layers: list[Layer] = []
         self._spans: dict[Hashable, list[Span]] = {}
         self._heads = 0
         self._uses: dict[str, int] = {}
@@ -122,7 +126,7 @@ class Stack:
         beams = self._generation.beams
         prompts = range(first.batch // beams)[settings.sequence :][: settings.samples]
         self.shown = range(prompts.start * beams, prompts.stop * beams, beams)
-        self._rows = range(self.shown.start, self.shown.stop)
+        self.rows = range(self.shown.start, self.shown.stop)
 
     def admits(self, attention: Attention) -> bool:
         """Whether a call attends over this stack's own tokens, rather than across to others."""
@@ -150,25 +154,25 @@ class Stack:
         kind = attention.keys, attention.bias is None, attention.device, reach
         if kind not in self._spans:
             self._spans[kind] = [
-                locate(attention, row, self.window, self.causal) for row in self._rows
+                locate(attention, row, self.window, self.causal) for row in self.rows
             ]
         spans = self._spans[kind]
         weights = [
-            attention.weights(row, span) for row, span in zip(self._rows, spans, strict=True)
+            attention.weights(row, span) for row, span in zip(self.rows, spans, strict=True)
         ]
         # Deep keys depend on all that came before, so the last layer's tell most.
         if self.causal and (self._selection or self.known.depth in (None, self.depth)):
-            found = map(attention.fingerprints, self._rows, spans)
-            self._fingerprints = dict(zip(self._rows, found, strict=True))
-        self._layers.append(Layer(index, name, attention.heads, spans, weights))
+            found = map(attention.fingerprints, self.rows, spans)
+            self._fingerprints = dict(zip(self.rows, found, strict=True))
+        self.layers.append(Layer(index, name, attention.heads, spans, weights))
 
     def finish(self, parcel: Parcel, *, training: bool) -> Taken | None:
         """None if the settings select no layer or no sequence of this stack."""
         self.known.depth = self.depth
-        layers = [layer for layer in self._layers if self._wanted(layer.index, self.depth)]
-        if not layers or not self._rows:
+        layers = [layer for layer in self.layers if self._wanted(layer.index, self.depth)]
+        if not layers or not self.rows:
             return None
-        ids = self.context.ids()
+        ids = self.context.ids((self.batch, self.queries))
         parents = self._generation.parents
         means_to_continue = self._generation.active or self.context.asks_for_cache
         return Taken(
@@ -181,7 +185,7 @@ class Stack:
             and (self.cached or means_to_continue),
             layers=tuple(layer.name for layer in layers),
             heads=tuple(layer.heads for layer in layers),
-            samples={row: self._sample(row, layers, ids, parcel) for row in self._rows},
+            samples={row: self._sample(row, layers, ids, parcel) for row in self.rows},
             shown=self.shown,
             parents=None if parents is None else parcel.add(parents),
             looks_ahead=parcel.add(self.looks_ahead),
@@ -194,7 +198,7 @@ class Stack:
         return min(selection) < 0 if depth is None else index - depth in selection
 
     def _sample(self, row: int, layers: list[Layer], ids: Tensor | None, parcel: Parcel) -> Sample:
-        place = row - self._rows.start
+        place = row - self.rows.start
         spans = [layer.spans[place] for layer in layers]
         seen = {id(span): span.seen for span in spans}
         seen = {key: parcel.add(count) for key, count in seen.items()}
@@ -207,8 +211,10 @@ class Stack:
                 ]
                 .clone()
             )
+        weights = parcel.add(_concatenate([layer.weights[place] for layer in layers]))
         return Sample(
-            weights=parcel.add(_concatenate([layer.weights[place] for layer in layers])),
+            sink=weights[:, :, 0],
+            weights=weights[:, :, 1:],
             seen=[seen[id(span)] for span in spans],
             fresh=parcel.add(spans[0].fresh),
             length=parcel.add(self.context.length(row)) if self.cached else None,

@@ -23,6 +23,8 @@ class Entry:
     missed: int = 0
     """The calls that were not captured."""
     attends: bool = False
+    repeats: bool = True
+    """Its decode steps all take the same way through the model, as far as is known."""
     window: int = 0
     """While it generates with a cache, the calls in a row that one window needs."""
     streams: "list[Stream]" = field(default_factory=list)
@@ -153,4 +155,5 @@ class Streams:
 
 
 def _ids(sample: Sample, block: Block) -> list[int] | None:
-    return None if sample.ids is None else sample.ids[-block.size :].tolist()
+    ids = sample.ids.tolist() if isinstance(sample.ids, Tensor) else sample.ids
+    return None if ids is None else ids[-block.size :]

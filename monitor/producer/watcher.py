@@ -13,12 +13,13 @@ from torch.utils.data import get_worker_info
 
 from monitor.config import Settings
 from monitor.errors import MonitorError
-from monitor.producer import blind
+from monitor.producer import blind, kernels
 from monitor.producer.budget import Budget
-from monitor.producer.calls import Call
-from monitor.producer.capture import Capture
+from monitor.producer.calls import Call, Listener
+from monitor.producer.capture import CallCapture
 from monitor.producer.channel import Channel
 from monitor.producer.cycle import Cycle, Knowledge
+from monitor.producer.decoding import Decodings, StepCapture
 from monitor.producer.layout import is_compiled, original
 from monitor.producer.reporter import Reporter
 from monitor.producer.streams import Entry, Moment
@@ -53,12 +54,17 @@ class Watcher:
         self._knowledge: Knowledge = weakref.WeakKeyDictionary()
         self.trails: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
         self.budget = Budget(settings.budget, time.perf_counter())
-        self.reporter = Reporter(self.channel, self.budget, self.fail)
+        self.reporter = Reporter(self.channel, self.budget, settings.linger, self.fail)
+        self.decodings = Decodings()
         self._starting = threading.Lock()
         self._started = self.failed = self._thinned = self._was_watched = False
         self._latest: Entry | None = None
         self._step: int | None = None
         self.lookout = blind.Lookout(self.channel)
+
+    @property
+    def listens(self) -> bool:
+        return self.channel.watched and not self.failed
 
     def claims(self, module: Module) -> bool:
         if self.only is None:
@@ -70,16 +76,20 @@ class Watcher:
             return True
         return is_compiled(module) and any(part is self.only.model() for part in module.modules())
 
-    def begin(self, call: Call) -> Capture | None:
+    def begin(self, call: Call) -> Listener | None:
         try:
             if not self._started:
                 self._start(call.module)
             sender = self.channel.sender
             if sender is None or not sender.watched:
                 self._was_watched = False
-                return None
-            self.channel.greet()
-            return None if self.failed else self._begin(call, sender.joins)
+            else:
+                self.channel.greet()
+                if not self.failed:
+                    kernels.wrappers.install()
+                    return self._begin(call, sender.joins)
+            kernels.wrappers.remove()
+            return None
         except Exception as error:
             self.fail(error)
             return None
@@ -88,15 +98,13 @@ class Watcher:
         try:
             if not self.failed:
                 subject, module = self._subject(module)
-                entry = subject.entry(module)
-                entry.missed += 1
-                self.count(entry, taken=False)
+                self.count(subject.entry(module), taken=False)
         except Exception as error:
             self.fail(error)
 
     def stray(self) -> None:
         try:
-            if not self.failed and self.channel.watched:
+            if self.listens:
                 self.lookout.stray()
         except Exception as error:
             self.fail(error)
@@ -123,7 +131,7 @@ class Watcher:
     def close(self) -> None:
         if not self.failed:
             self.lookout.close()
-        self.reporter.courier.close(None if self.settings.lossless else _DRAIN_SECONDS)
+        self.reporter.close(None if self.settings.lossless else _DRAIN_SECONDS)
         self._started = self.failed = True
         if self.probe:
             self.probe.close()
@@ -153,7 +161,7 @@ class Watcher:
             subject = self._subjects[module] = Subject(module, *self._labels)
         return subject, module
 
-    def _begin(self, call: Call, joins: int) -> Capture | None:
+    def _begin(self, call: Call, joins: int) -> Listener | None:
         transforms = {level.key() for level in _functorch.get_interpreter_stack() or ()}
         if _is_tracing() or _functorch.TransformType.Functionalize in transforms:
             return None
@@ -173,11 +181,12 @@ class Watcher:
         if (wait and wait >= entry.window) or not self._affords(entry):
             self._thinned = True
             return None
-        start = time.perf_counter()
-        cycle = Cycle(call._replace(module=module), subject.layout, self._knowledge, self.settings)
         moment = Moment(entry, entry.missed, not wait, self._thinned, joins)
-        self.budget.spend(time.perf_counter() - start)
-        return Capture(self, subject, label, cycle, moment, is_compiled(call.module))
+        compiled, call = is_compiled(call.module), call._replace(module=module)
+        if not compiled and (step := self.decodings.continued(entry, call)):
+            return StepCapture(self, label, moment, *step)
+        cycle = Cycle(call, subject.layout, self._knowledge, self.settings)
+        return CallCapture(self, label, moment, subject, cycle, compiled)
 
     def _affords(self, entry: Entry) -> bool:
         now, courier = time.perf_counter(), self.reporter.courier
@@ -191,6 +200,7 @@ class Watcher:
 
     def count(self, entry: Entry, *, taken: bool) -> None:
         entry.calls += 1
+        entry.missed += not taken
         if entry.attends or not self.lookout.heard:
             self._latest = entry
         if not self._was_watched:

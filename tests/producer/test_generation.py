@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from monitor.producer import cycle, spans
+from monitor.producer import cycle, spans, stride
 from tests.producer.rig import (
     assert_identical,
     assert_window,
@@ -41,7 +41,7 @@ def decoder(name):
 def masks(request, monkeypatch):
     """On a GPU the mask's values are out of reach until the cycle is over."""
     if request.param == "left on the device":
-        for module in (cycle, spans):
+        for module in (cycle, spans, stride):
             monkeypatch.setattr(module, "readable", lambda device: False)
 
 

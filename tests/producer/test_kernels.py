@@ -5,7 +5,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.integrations import flash_attention
 
-from monitor.producer import kernels
+from monitor.producer import readers
 from monitor.producer.spans import locate
 from tests.producer.plain import Decoder
 from tests.producer.rig import assert_identical, assert_window, eager, generate, ids, tiny, watching
@@ -36,8 +36,8 @@ def test_cuda_arguments_are_bound_by_their_schema(name, lse_shape, with_lse):
         lse.flatten(2)[..., :9] = logits.logsumexp(-1)
     assert op._schema.returns[1].name.replace("_", "") == "logsumexp"
 
-    arguments = kernels.bind(op)([given[one] for one in positional], {"scale": 0.7})
-    attention = kernels.READERS[name](arguments, (None, lse))
+    arguments = readers.bind(op)([given[one] for one in positional], {"scale": 0.7})
+    attention = readers.READERS[name](arguments, (None, lse))
     weights = attention.weights(1, locate(attention, 1, window=4, causal=True))
     torch.testing.assert_close(weights, logits.softmax(-1)[1, :, 5:][..., [0, 5, 6, 7, 8]])
 

@@ -1,0 +1,111 @@
+"""Reads the attention out of one call of each of PyTorch's kernels."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from monitor.producer import calls
+from monitor.producer.attention import Attention, Fused, Softmax, Span, additive
+from monitor.producer.layout import as_heads
+
+Arguments = dict[str, Any]
+Reader = Callable[[Arguments, Any], Attention | None]
+
+
+def read_fused(arguments: Arguments, result: tuple[Tensor, ...]) -> Fused:
+    query, key, lse = arguments["query"], arguments["key"], result[1]
+    batch, _, queries, _ = query.shape
+    causal = arguments.get("is_causal", False)
+    if causal and key.shape[2] > queries:
+        key = key[:, :, :queries]  # The triangle starts top left, so no query reads the rest.
+    mask = arguments.get("attn_mask", arguments.get("attn_bias"))
+    # ROCm's kernels have returned it in base 2.
+    usable = arguments.get("compute_log_sumexp", True) and not torch.version.hip
+    return Fused(
+        query,
+        key,
+        scale=arguments.get("scale"),
+        causal=causal,
+        bias=additive(
+            None if mask is None else mask[..., : key.shape[2]], batch, queries, key.shape[2]
+        ),
+        lse=lse.flatten(2) if usable else None,
+    )
+
+
+def read_cuda_flash(arguments: Arguments, result: tuple[Tensor, ...]) -> Fused:
+    """This kernel alone starts its triangle bottom right, as a cache needs it."""
+    attention = read_fused(arguments | {"is_causal": False}, result)
+    attention.causal = arguments.get("is_causal", False)
+    return attention
+
+
+def read_softmax(arguments: Arguments, result: Tensor) -> Softmax | None:
+    logits = arguments["self"]
+    if logits.ndim < 3 or arguments["dim"] not in (-1, logits.ndim - 1):
+        return None
+    call = next(calls.running(), None)
+    shape = as_heads(logits.shape, call and call.module)
+    if shape is None:
+        return None
+    keys = shape[3]
+    if logits.shape[-1] > keys:
+        logits, result = logits[..., :keys], result[..., :keys]
+    return Softmax(logits.reshape(shape), result.reshape(shape))
+
+
+class Projected(Attention):
+    """The fast path of `nn.MultiheadAttention`, whose queries and keys never leave the kernel."""
+
+    def __init__(self, arguments: Arguments, result: object) -> None:
+        inputs, heads = arguments["query"], arguments["num_head"]
+        # `nn.TransformerEncoder` turns a padded batch into a nested tensor.
+        self._sequences = inputs.unbind()
+        tokens = max(len(sequence) for sequence in self._sequences)
+        super().__init__((len(self._sequences), heads, tokens, tokens), inputs.device)
+        self._weight, self._offset = arguments["qkv_weight"], arguments["qkv_bias"]
+        if inputs.is_nested:
+            self.bias = lambda sample, rows, columns: torch.where(
+                torch.broadcast_tensors(rows, columns)[1] < len(self._sequences[sample]),
+                0.0,
+                -torch.inf,
+            )[None]
+        elif (hidden := arguments.get("mask")) is not None:
+            hidden = hidden[:, None, None] if arguments["mask_type"] == 1 else hidden
+            self.bias = additive(hidden == 0, self.batch, tokens, tokens)
+
+    def weights(self, sample: int, span: Span) -> Tensor:
+        inputs = self._sequences[sample]
+        width = 2 * inputs.shape[1]
+        both = linear(inputs, self._weight[:width], self._offset[:width])
+        both = torch.nn.functional.pad(both, (0, 0, 0, self.keys - len(inputs)))
+        query, key = both.view(1, self.keys, 2, self.heads, -1).permute(2, 0, 3, 1, 4)
+        bias = self.bias and partial(_of_sample, self.bias, sample)
+        return Fused(query, key, bias=bias).weights(0, span)
+
+    def unpacked(self) -> Attention:
+        return self
+
+
+def _of_sample(bias: Any, sample: int, _: int, rows: Tensor, columns: Tensor) -> Any:
+    return bias(sample, rows, columns)
+
+
+READERS: dict[str, Reader] = {
+    "_scaled_dot_product_flash_attention_for_cpu": read_fused,
+    "_scaled_dot_product_efficient_attention": read_fused,
+    "_scaled_dot_product_cudnn_attention": read_fused,
+    "_scaled_dot_product_flash_attention": read_cuda_flash,
+    "_native_multi_head_attention": Projected,
+    "_softmax": read_softmax,
+}
+
+
+def bind(op: Any) -> Callable[[Any, Arguments], Arguments]:
+    """Names an op's arguments, whose order differs from kernel to kernel."""
+    names = [argument.name for argument in op._schema.arguments]
+    return lambda args, kwargs: dict(zip(names, args, strict=False), **kwargs)

@@ -1,0 +1,166 @@
+"""Follows a window along a cache, and copies from each decode step only what is new in it.
+
+That is a query, a key and a row sum for each head, taken for all layers at once.
+"""
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from monitor.producer.attention import Fused, Span
+from monitor.producer.calls import Heard
+from monitor.producer.context import Context, cached_keys
+from monitor.producer.courier import Parcel
+from monitor.producer.outline import one_query
+from monitor.producer.spans import readable
+from monitor.producer.stack import Stack, Taken
+from monitor.producer.stretch import Step, Stretch
+
+
+class Stride:
+    """Where the window lay at one step, from which its place at the later ones follows."""
+
+    def __init__(self, stack: Stack, layers: list[Heard], taken: Taken) -> None:
+        self._picks = [layer.index for layer in stack.layers]
+        layers = [layers[pick] for pick in self._picks]
+        self._window, self._batch = stack.window, stack.batch
+        self._rows = slice(stack.rows.start, stack.rows.stop)
+        self._form = _form(layers)
+        self._masked = [index for index, one in enumerate(layers) if _mask(one) is not None]
+        self._sizes = [one.args[1].shape[2] for one in layers]
+        self._stops = [int(layer.spans[0].offset) + 1 for layer in stack.layers]
+        by_row = list(zip(*(layer.spans for layer in stack.layers), strict=True))
+        self._firsts = [[_first(span) for span in spans] for spans in by_row]
+        self._seen = [[int(span.seen) for span in spans] for spans in by_row]
+        self._lengths = self._lengths_in(stack.context)
+        self._steps = 0
+        like, scale = replace(taken, samples={}), layers[0].kwargs.get("scale")
+        self.stretch = Stretch(like, scale, self._masked)
+        self._remember(stack.context)
+
+    @classmethod
+    def after(cls, stack: Stack, layers: list[Heard], taken: Taken) -> "Stride | None":
+        """None unless there are no beams, the layers are alike, and each window is one run of columns."""
+        if taken.shown.step > 1 or stack.context.length(stack.rows.start) is None:
+            return None
+        kinds, masks = set(), set()
+        for layer in stack.layers:
+            one, mask = one_query(layers[layer.index]), _mask(layers[layer.index])
+            if not isinstance(one, Fused) or one.lse is None:
+                return None
+            if one.bias and not (readable(one.device) and all(map(_has_no_hole, layer.spans))):
+                return None
+            kinds.add((one.heads, one.key.shape[1::2], one.key.dtype, one.device, one.scale))
+            masks.update([] if mask is None else [mask.shape[:3]])
+        return cls(stack, layers, taken) if len(kinds) == 1 and len(masks) <= 1 else None
+
+    def is_intact(self, context: Context) -> bool:
+        """Whether the cache is as the last step left it: not reordered, cropped or edited."""
+        keys = cached_keys(context.cache_identity(None))
+        same = all(before() is now for before, now in zip(self._keys, keys, strict=False))
+        return same and _versions(keys) == self._versions
+
+    def advance(self, layers: list[Heard], context: Context, parcel: Parcel) -> bool:
+        """Add a step to the stretch, if it is the last one with a token more."""
+        layers, steps = [layers[pick] for pick in self._picks], self._steps + 1
+        keys, lengths = [one.args[1] for one in layers], self._lengths_in(context)
+        sizes = [key.shape[2] for key in keys]
+        # A full sliding cache drops a column for each that it gains, and a static one has spares.
+        stops = list(map(min, [stop + steps for stop in self._stops], sizes))
+        width = min(self._window, *stops)
+        if (
+            _form(layers) != self._form
+            or width != min(self._window, max(stops))
+            or not {0, 1}.issuperset(map(int.__sub__, sizes, self._sizes))
+            or (self._masked and [length - steps for length in lengths] != self._lengths)
+        ):
+            return False
+        self._steps, self._sizes = steps, sizes
+        queries, sums = [one.args[0] for one in layers], [one.result[1] for one in layers]
+        bias = []
+        if self._masked:  # These layers may have their heads packed.
+            queries = [query.reshape(self._batch, -1, 1, query.shape[3]) for query in queries]
+            sums = [lse.reshape(self._batch, -1, 1) for lse in sums]
+            masks = [layers[index].kwargs["attn_mask"] for index in self._masked]
+            if len(masks[0]) < self._batch:
+                masks = [mask.expand(self._batch, -1, -1, -1) for mask in masks]
+            first, window = self._columns(masks, 3, self._masked, stops, width)
+            bias = [first, torch.cat(window, 1)]
+        if not self.stretch.steps:
+            first, window = self._columns(keys, 2, range(len(keys)), stops, width)
+            new = [first, self.stretch.window.cat(window, 1)]
+        else:
+            new = [self._join([k.narrow(2, s - 1, 1) for k, s in zip(keys, stops, strict=True)])]
+        ids = context.ids((self._batch, 1))
+        step = Step(
+            query=parcel.add(self._join(queries)),
+            lse=parcel.add(self._join(sums)),
+            keys=list(map(parcel.add, new)),
+            bias=bias,
+            width=width,
+            seen=[list(map(min, [count + steps for count in row], stops)) for row in self._seen],
+            lengths=list(map(parcel.add, lengths)),
+            ids=None if ids is None else self._ids(ids, parcel),
+        )
+        self.stretch.steps.append(step)
+        self._remember(context)
+        return True
+
+    def _ids(self, ids: Tensor, parcel: Parcel) -> Tensor | list[list[int]]:
+        rows = self._rows
+        return ids.tolist()[rows] if readable(ids.device) else parcel.add(ids[rows].clone())
+
+    def _remember(self, context: Context) -> None:
+        keys = cached_keys(context.cache_identity(None))
+        self._keys, self._versions = list(map(weakref.ref, keys)), _versions(keys)
+
+    def _lengths_in(self, context: Context) -> list[Any]:
+        return [context.length(row) for row in range(self._rows.start, self._rows.stop)]
+
+    def _join(self, layers: list[Tensor]) -> Tensor:
+        """The watched sequences' heads in all layers, which keep no other sequence alive."""
+        joined = torch.cat(layers, 1)
+        return joined if len(self._seen) == self._batch else joined[self._rows].clone()
+
+    def _columns(
+        self, tensors: list[Tensor], dim: int, layers: Sequence[int], stops: list[int], width: int
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Each sequence's first column in all layers, and each layer's window."""
+        if len(self._seen) < self._batch:
+            tensors = [tensor[self._rows] for tensor in tensors]
+        window, firsts = [], [[] for _ in self._firsts]  # type: ignore[var-annotated]
+        for tensor, layer in zip(tensors, layers, strict=True):
+            window.append(tensor.narrow(dim, stops[layer] - width, width))
+            dropped = self._stops[layer] + self._steps - stops[layer]
+            for columns, first in zip(firsts, self._firsts, strict=True):
+                columns.append(tensor.narrow(dim, max(0, first[layer] - dropped), 1))
+        own = [torch.cat(columns, 1)[row] for row, columns in enumerate(firsts)]
+        return torch.stack(own), window
+
+
+def _mask(heard: Heard) -> Tensor | None:
+    """As the CPU's kernel takes it, which is the only one whose masks are followed."""
+    return heard.kwargs.get("attn_mask")
+
+
+def _form(layers: list[Heard]) -> list[Any]:
+    """The kernel, the scale and whether there is a mask, which also decides if heads are packed."""
+    return [(one.read, one.kwargs.get("scale"), len(one.args), len(one.kwargs)) for one in layers]
+
+
+def _first(span: Span) -> int:
+    assert isinstance(span.first, slice)
+    return int(span.first.start)
+
+
+def _has_no_hole(span: Span) -> bool:
+    return isinstance(span.keys, slice) or bool(span.offset + 1 - _first(span) == span.seen)
+
+
+def _versions(keys: list[Tensor]) -> list[int]:
+    """How often each was changed in place, which inference mode does not count."""
+    return [0 if one.is_inference() else one._version for one in keys]
