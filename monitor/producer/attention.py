@@ -77,8 +77,12 @@ class Attention(ABC):
 class Softmax(Attention):
     """Attention whose whole map the model has computed."""
 
-    def __init__(self, logits: Tensor, output: Tensor) -> None:
+    def __init__(
+        self, logits: Tensor, output: Tensor, values: Callable[[], Tensor | None] | None = None
+    ) -> None:
+        """`values` looks for the [B, H, S, D] tensor that the map is about to be applied to."""
         super().__init__(output.shape, output.device)
+        self._values = values
         self._logits, self._output = logits, output
         self.bias = lambda sample, rows, columns: logits[sample, :1][:, rows, columns]
 
@@ -89,9 +93,13 @@ class Softmax(Attention):
         first = span.first if isinstance(rows, slice) else self.positions(span.first)
         return torch.cat([output[:, rows, first], output[:, rows, span.keys]], 2).float()
 
+    def fingerprints(self, sample: int, span: Span) -> Tensor | None:
+        values = self._values() if self._values else None
+        return None if values is None else _fingerprints(values, sample, span)
+
     def unpacked(self) -> "Softmax":
         shape = self.batch, -1, 1, self.keys
-        return Softmax(self._logits.reshape(shape), self._output.reshape(shape))
+        return Softmax(self._logits.reshape(shape), self._output.reshape(shape), self._values)
 
 
 class Fused(Attention):
@@ -123,7 +131,7 @@ class Fused(Attention):
         return logits.sub_(self.lse[sample, :, span.rows, None]).exp_()
 
     def fingerprints(self, sample: int, span: Span) -> Tensor:
-        return self.key[sample, 0, :, :FINGERPRINT][span.keys].clone()
+        return _fingerprints(self.key, sample, span)
 
     def unpacked(self) -> "Fused":
         bias, heads, group = self.bias, self.heads, self.queries
@@ -169,11 +177,16 @@ class Fused(Attention):
         return logits
 
 
+def _fingerprints(keys: Tensor, sample: int, span: Span) -> Tensor:
+    return keys[sample, 0, :, :FINGERPRINT][span.keys].clone()
+
+
 def _gather(keys: Tensor, columns: tuple[Index, ...]) -> Tensor:
     """Columns that lie side by side are not copied."""
     first, last = columns[0], columns[-1]
-    slices = isinstance(first, slice) and isinstance(last, slice)
-    if slices and (first is last or first.stop == last.start):
+    if len(columns) == 1:
+        return keys[:, first]
+    if isinstance(first, slice) and isinstance(last, slice) and first.stop == last.start:
         return keys[:, first.start : last.stop]
     return torch.cat([keys[:, index] for index in columns], 1)
 

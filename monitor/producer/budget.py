@@ -1,7 +1,11 @@
 """Keeps the time that capture takes within a share of the host's wall time."""
 
 import math
+import threading
+import time
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 _SAVINGS = 0.1
 """The most seconds of capture that can be saved up, which is also what a monitor starts with."""
@@ -13,6 +17,8 @@ _SETTLING = 1.0
 """Seconds before the overhead is reported, since the first cycles pay for setting up."""
 _BURST = 2
 """The shortest burst, in windows. The first only fills the window, and gives no reading."""
+_RESERVE = 1 / 3
+"""The part of the budget that is left for capture, whatever the costs that thinning cannot save."""
 
 
 class Budget:
@@ -21,12 +27,14 @@ class Budget:
     def __init__(self, share: float, now: float) -> None:
         self._rate = share
         self._costs: deque[float] = deque([0.0], maxlen=4)
+        self._timing: set[int] = set()
         self._elapsed = self._spent = self._cycles = self._taken = 0.0
         self.resume(now)
 
     def resume(self, now: float) -> None:
         """Start afresh for a monitor. Time with nobody watching is left out of the figures."""
-        self._then, self._credit, self._owed, self._streak = now, _SAVINGS, 0.0, 0
+        self._then, self._credit, self._streak = now, _SAVINGS, 0
+        self._owed = self._fixed = 0.0
 
     def allows(self, now: float, window: int) -> bool:
         """Whether to capture the next cycle.
@@ -46,9 +54,25 @@ class Budget:
         self._taken += taken
 
     def spend(self, seconds: float, *, optional: bool = True) -> None:
-        """Time that thinning cannot save is reported, but not charged: it could starve capture."""
+        """`optional` time is what leaving the cycle out would have saved."""
         self._spent += seconds
-        self._owed += seconds if optional else 0.0
+        if optional:
+            self._owed += seconds
+        else:
+            self._fixed += seconds
+
+    def charge(self, work: Callable[..., object], *args: Any, optional: bool = True) -> None:
+        """Do `work` and spend its time, unless it is part of other work that is being charged."""
+        thread, start = threading.get_ident(), time.perf_counter()
+        if thread in self._timing:
+            work(*args)
+            return
+        try:
+            self._timing.add(thread)
+            work(*args)
+        finally:
+            self._timing.discard(thread)
+        self.spend(time.perf_counter() - start, optional=optional)
 
     @property
     def overhead(self) -> float | None:
@@ -65,7 +89,9 @@ class Budget:
         charge = min(owed, max(self._rate * _REST, 2 * min(self._costs)))
         if owed:
             self._costs.append(owed)
-        self._credit = min(_SAVINGS, self._credit + self._rate * elapsed - charge)
+        earned, fixed, self._fixed = self._rate * elapsed, self._fixed, 0.0
+        earned = max(_RESERVE * earned, earned - fixed)
+        self._credit = min(_SAVINGS, self._credit + earned - charge)
         fade = math.exp(-elapsed / _MEMORY)
         self._elapsed = self._elapsed * fade + _MEMORY * (1 - fade)
         self._spent *= fade

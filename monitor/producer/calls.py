@@ -6,6 +6,7 @@ for `_compiled_call_impl`, and a descriptor on the class can answer: with a wrap
 outermost call, and as if it were not there for every other.
 """
 
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -127,6 +128,20 @@ def frames(innermost: FrameType | None = None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def is_inside(frame: FrameType) -> bool:
+    """Whether the thread of `frame` is in an outermost call."""
+    return any(outer.f_code is _run.__code__ for outer in frames(frame))
+
+
+def inner_frames() -> Iterator[FrameType]:
+    """The frames from the kernel's caller up to the module that is running."""
+    outer = itertools.dropwhile(lambda frame: frame.f_code is not overhear.__code__, frames())
+    for frame in itertools.islice(outer, 2, None):
+        if frame.f_code is _CALL_CODE and not isinstance(frame.f_locals["self"], torch.nn.Softmax):
+            return
+        yield frame
 
 
 def running() -> Iterator[Call]:

@@ -1,7 +1,6 @@
 """Listens to one call of a model, and hands what it heard to the reporter."""
 
 import threading
-import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -30,13 +29,10 @@ class Capture(ABC):
         """Whether the call could be read."""
 
     def end(self, output: Any) -> None:
-        watcher = self.watcher
-        if watcher.failed:
-            return
-        try:
-            watcher.count(self.moment.entry, taken=calls.unobserved(self._report, output))
-        except Exception as error:
-            watcher.fail(error)
+        self.watcher.attempt(self._end, output)
+
+    def _end(self, output: Any) -> None:
+        self.watcher.count(self.moment.entry, taken=calls.unobserved(self._report, output))
 
     def _send(self, stacks: list[Stack], output: Any) -> list[Taken]:
         watcher, entry, parcel, sent = self.watcher, self.moment.entry, Parcel(), []
@@ -74,14 +70,8 @@ class CallCapture(Capture):
     compiled: bool
 
     def hear(self, heard: Heard) -> None:
-        if self.watcher.failed or calls.in_backward():
-            return
-        start = time.perf_counter()
-        try:
-            calls.unobserved(self.cycle.add, heard)
-        except Exception as error:
-            self.watcher.fail(error)
-        self.watcher.budget.spend(time.perf_counter() - start)
+        if not calls.in_backward():
+            self.watcher.attempt(calls.unobserved, self.cycle.add, heard)
 
     def _report(self, output: Any) -> bool:
         stacks = self.cycle.stacks

@@ -39,7 +39,7 @@ class Context:
 
     def __init__(self, running: Sequence[Call], causal: bool) -> None:
         self._given = [_of_stack(call, causal) for call in running]
-        self.cache = next(filter(_is_cache, _values(running)), None) if causal else None
+        self.cache: Any = next(filter(_is_cache, _values(running)), None) if causal else None
 
     @property
     def asks_for_cache(self) -> bool:
@@ -64,6 +64,11 @@ class Context:
             if isinstance(value, Tensor) and value.dtype in _INTEGERS and value.shape == shape:
                 return torch.func.debug_unwrap(value)  # torch.func.grad wraps every argument.
         return None
+
+    def ends_in_token(self, sample: int) -> int | Tensor:
+        """0 if the last column is padding, which a kernel's mask cannot tell from a spare slot."""
+        mask = self._given[-1].get("attention_mask")
+        return mask[sample, -1] != 0 if isinstance(mask, Tensor) and mask.ndim == 2 else 1
 
     def length(self, sample: int) -> int | Tensor | None:
         """A cached sequence's real tokens, which a sliding cache no longer shows."""

@@ -49,7 +49,9 @@ class Decodings:
         cache = context.cache_identity(None)
         if cache is None or (decoding := self._by_cache.get(cache)) is None:
             return None
-        if not (decoding.entry is entry and entry.repeats and context.is_step(decoding.outline.batch)):
+        if not (
+            decoding.entry is entry and entry.repeats and context.is_step(decoding.outline.batch)
+        ):
             del self._by_cache[cache]
             return None
         stride = decoding.stride

@@ -152,6 +152,7 @@ def _open(
         watcher.channel.open()
     kernels.wrappers.install()
     calls.install()
+    watcher.lookout.start()
     return watcher
 
 

@@ -8,16 +8,18 @@ for these ops: one registration serves CPU and CUDA, and replaces nothing that a
 import math
 import threading
 import time
+import timeit
 from collections.abc import Callable
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from monitor.producer import calls, threads
+from monitor.producer import calls, readers, threads
 from monitor.producer.attention import Attention
-from monitor.producer.readers import READERS, Arguments, Reader, bind, read_softmax
+from monitor.producer.readers import READERS, Arguments, Projected, Reader, bind, read_softmax
 
 _KEY = "BackendSelect"
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
@@ -25,11 +27,15 @@ _RETRY_SECONDS = 1.0
 
 
 class Wrappers:
-    """A wrapper costs 20 µs a call in a model too large for the processor's caches."""
+    """They are taken out when not needed, since each call of one costs some microseconds."""
 
     def __init__(self) -> None:
+        self.calls = 0
+        self.seconds = 0.0
+        """What one call costs with warm caches. Its way in and out cannot be timed from inside."""
         self._library: torch.library.Library | None = None
-        self._lock = threading.Lock()
+        self._kept: list[Any] = []
+        self._lock = threading.RLock()
         self._refused = -math.inf
 
     @property
@@ -40,30 +46,43 @@ class Wrappers:
         if self._library:
             return
         with self._lock:
-            if not self._library:
-                self._library = torch.library.Library("aten", "IMPL")
-                for op, kernel in _kernels():
-                    self._library.impl(op, kernel, _KEY, with_keyset=True)
+            if self._library:
+                return
+            bare = None if self.seconds else calls.unobserved(_time_a_kernel)
+            library = torch.library.Library("aten", "IMPL")
+            for op, kernel in _kernels():
+                library.impl(op, kernel, _KEY, with_keyset=True)
+            self._library = library
+            if bare:
+                self.seconds = max(0.0, calls.unobserved(_time_a_kernel) - bare)
 
     def remove(self) -> None:
-        """Take the wrappers out, unless they are needed or another thread may be on its way in."""
+        """Unless they are needed, or another thread may be on its way into one, and would crash."""
         if not self._library or time.monotonic() < self._refused + _RETRY_SECONDS:
             return
         with self._lock:
             if any(watcher.listens for watcher in calls.watchers) or not threads.others_wait():
                 self._refused = time.monotonic()
-                return
-            library, self._library = self._library, None
-            if library:
-                library._destroy()  # type: ignore[no-untyped-call]
+            elif library := self._library:
+                # A signal handler may have been called from inside one, which must outlive this.
+                self._kept = [torch.library.get_kernel(op, _KEY) for op, _ in _kernels()]
+                self._library = None
+                library._destroy()
 
 
 wrappers = Wrappers()
 
 
+def _time_a_kernel() -> float:
+    call = partial(torch._softmax, torch.zeros(1, dtype=torch.float32, device="cpu"), 0, False)
+    return min(timeit.repeat(call, number=5, repeat=5)) / 5
+
+
 @cache
 def _kernels() -> list[tuple[Any, Callable[..., Any]]]:
-    ops = (getattr(torch.ops.aten, name).default for name in READERS)
+    ops = [
+        attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten) for name in READERS
+    ]
     return [(op, _wrap(op, reader)) for op, reader in zip(ops, READERS.values(), strict=True)]
 
 
@@ -76,10 +95,12 @@ def _wrap(op: Any, reader: Reader) -> Callable[..., Any]:
 
     @calls.uncompiled
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        wrappers.calls += 1
         # Dynamo traces with fake tensors, which are a subclass.
         if thread.listener and type(args[0]) is Tensor:
-            return calls.overhear(partial(redispatch, keys & _BELOW), read, args, kwargs)
-        if not thread.inside and reader is not read_softmax:
+            if reader is not Projected or not readers.shows_its_softmax(args[0]):
+                return calls.overhear(partial(redispatch, keys & _BELOW), read, args, kwargs)
+        elif not thread.inside and reader is not read_softmax:
             for watcher in tuple(calls.watchers):
                 watcher.stray()
         return redispatch(keys & _BELOW, *args, **kwargs)

@@ -9,11 +9,13 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from monitor.producer import calls
-from monitor.producer.attention import Attention, Fused, Softmax, Span, additive
+from monitor.producer.attention import Attention, Bias, Fused, Softmax, Span, additive, as_bias
 from monitor.producer.layout import as_heads
 
 Arguments = dict[str, Any]
 Reader = Callable[[Arguments, Any], Attention | None]
+
+_VALUES = ("v", "value", "values", "value_states", "value_layer", "xv")
 
 
 def read_fused(arguments: Arguments, result: tuple[Tensor, ...]) -> Fused:
@@ -55,28 +57,57 @@ def read_softmax(arguments: Arguments, result: Tensor) -> Softmax | None:
     keys = shape[3]
     if logits.shape[-1] > keys:
         logits, result = logits[..., :keys], result[..., :keys]
-    return Softmax(logits.reshape(shape), result.reshape(shape))
+    # Training has no cache, and a look at a frame's variables would prolong their lives.
+    values = None if arguments["self"].requires_grad else partial(_values_of_caller, shape[0], keys)
+    attention = Softmax(logits.reshape(shape), result.reshape(shape), values)
+    if arguments["self"] is arguments.get("out"):  # The fast path does this where it has no mask.
+        attention.bias = None
+    return attention
+
+
+def _values_of_caller(batch: int, keys: int) -> Tensor | None:
+    """A softmax shows nothing of its sequence, so a reordered cache would pass for the same."""
+    for frame in calls.inner_frames():
+        code = frame.f_code
+        names = [name for name in _VALUES if name in code.co_varnames]
+        for value in map(frame.f_locals.get, names) if names else ():
+            if type(value) is Tensor and value.ndim == 4 and value.shape[::2] == (batch, keys):
+                return value
+    return None
+
+
+def read_masked_softmax(arguments: Arguments, result: Tensor) -> Softmax | None:
+    """Inside the fast path of `nn.MultiheadAttention`, with a mask or a nested batch."""
+    if result.ndim != 4:
+        return None
+    attention = Softmax(result, result)
+    attention.bias = _fast_path_bias(arguments, attention)
+    return attention
+
+
+def _fast_path_bias(arguments: Arguments, attention: Attention) -> Bias | None:
+    inputs, hidden = arguments.get("query"), arguments.get("mask")
+    if inputs is not None and inputs.is_nested:  # As `nn.TransformerEncoder` makes a padded batch.
+        lengths = [len(sequence) for sequence in inputs.unbind()]
+        return lambda sample, rows, columns: as_bias(
+            torch.broadcast_tensors(rows, columns)[1] < lengths[sample]
+        )[None]
+    if hidden is None:
+        return None
+    hidden = hidden[:, None, None] if arguments.get("mask_type") == 1 else hidden
+    return additive(hidden == 0, attention.batch, attention.queries, attention.keys)
 
 
 class Projected(Attention):
-    """The fast path of `nn.MultiheadAttention`, whose queries and keys never leave the kernel."""
+    """That fast path on a GPU, where it stores no map, and its queries and keys never leave it."""
 
     def __init__(self, arguments: Arguments, result: object) -> None:
         inputs, heads = arguments["query"], arguments["num_head"]
-        # `nn.TransformerEncoder` turns a padded batch into a nested tensor.
         self._sequences = inputs.unbind()
         tokens = max(len(sequence) for sequence in self._sequences)
         super().__init__((len(self._sequences), heads, tokens, tokens), inputs.device)
         self._weight, self._offset = arguments["qkv_weight"], arguments["qkv_bias"]
-        if inputs.is_nested:
-            self.bias = lambda sample, rows, columns: torch.where(
-                torch.broadcast_tensors(rows, columns)[1] < len(self._sequences[sample]),
-                0.0,
-                -torch.inf,
-            )[None]
-        elif (hidden := arguments.get("mask")) is not None:
-            hidden = hidden[:, None, None] if arguments["mask_type"] == 1 else hidden
-            self.bias = additive(hidden == 0, self.batch, tokens, tokens)
+        self.bias = _fast_path_bias(arguments, self)
 
     def weights(self, sample: int, span: Span) -> Tensor:
         inputs = self._sequences[sample]
@@ -101,8 +132,16 @@ READERS: dict[str, Reader] = {
     "_scaled_dot_product_cudnn_attention": read_fused,
     "_scaled_dot_product_flash_attention": read_cuda_flash,
     "_native_multi_head_attention": Projected,
+    "_masked_softmax": read_masked_softmax,
+    "_nested_tensor_softmax_with_shape": read_masked_softmax,
     "_softmax": read_softmax,
+    "_softmax.out": read_softmax,
 }
+
+
+def shows_its_softmax(inputs: Tensor) -> bool:
+    """Whether the fast path will compute a whole map, which is then read in place of it."""
+    return inputs.is_cpu
 
 
 def bind(op: Any) -> Callable[[Any, Arguments], Arguments]:

@@ -64,12 +64,10 @@ class Reporter:
         return partial(self._deliver, partial(self._send_frames, stacks, moment, label, clocks))
 
     def _deliver(self, send: Callable[[], None], *, optional: bool = True) -> None:
-        start = time.perf_counter()
         try:
-            send()
+            self._budget.charge(send, optional=optional)
         except Exception as error:
             self._fail(error)
-        self._budget.spend(time.perf_counter() - start, optional=optional)
 
     def _send_frames(
         self, stacks: Stacks, moment: Moment, label: Labeller, clocks: dict[str, Any]

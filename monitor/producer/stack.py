@@ -157,9 +157,7 @@ class Stack:
                 locate(attention, row, self.window, self.causal) for row in self.rows
             ]
         spans = self._spans[kind]
-        weights = [
-            attention.weights(row, span) for row, span in zip(self.rows, spans, strict=True)
-        ]
+        weights = [attention.weights(row, span) for row, span in zip(self.rows, spans, strict=True)]
         # Deep keys depend on all that came before, so the last layer's tell most.
         if self.causal and (self._selection or self.known.depth in (None, self.depth)):
             found = map(attention.fingerprints, self.rows, spans)
@@ -211,12 +209,13 @@ class Stack:
                 ]
                 .clone()
             )
+        stepping = self.cached and self.queries == 1
         weights = parcel.add(_concatenate([layer.weights[place] for layer in layers]))
         return Sample(
             sink=weights[:, :, 0],
             weights=weights[:, :, 1:],
             seen=[seen[id(span)] for span in spans],
-            fresh=parcel.add(spans[0].fresh),
+            fresh=parcel.add(self.context.ends_in_token(row) if stepping else spans[0].fresh),
             length=parcel.add(self.context.length(row)) if self.cached else None,
             ids=parcel.add(ids),
             fingerprints=parcel.add(self._fingerprints.get(row)),

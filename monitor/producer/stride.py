@@ -17,7 +17,7 @@ from monitor.producer.context import Context, cached_keys
 from monitor.producer.courier import Parcel
 from monitor.producer.outline import one_query
 from monitor.producer.spans import readable
-from monitor.producer.stack import Stack, Taken
+from monitor.producer.stack import Layer, Stack, Taken
 from monitor.producer.stretch import Step, Stretch
 
 
@@ -44,7 +44,7 @@ class Stride:
 
     @classmethod
     def after(cls, stack: Stack, layers: list[Heard], taken: Taken) -> "Stride | None":
-        """None unless there are no beams, the layers are alike, and each window is one run of columns."""
+        """None with beams, with layers that differ, or with a window that has a hole."""
         if taken.shown.step > 1 or stack.context.length(stack.rows.start) is None:
             return None
         kinds, masks = set(), set()
@@ -52,7 +52,7 @@ class Stride:
             one, mask = one_query(layers[layer.index]), _mask(layers[layer.index])
             if not isinstance(one, Fused) or one.lse is None:
                 return None
-            if one.bias and not (readable(one.device) and all(map(_has_no_hole, layer.spans))):
+            if one.bias and not (readable(one.device) and _is_whole(layer, one, stack.context)):
                 return None
             kinds.add((one.heads, one.key.shape[1::2], one.key.dtype, one.device, one.scale))
             masks.update([] if mask is None else [mask.shape[:3]])
@@ -157,8 +157,14 @@ def _first(span: Span) -> int:
     return int(span.first.start)
 
 
-def _has_no_hole(span: Span) -> bool:
-    return isinstance(span.keys, slice) or bool(span.offset + 1 - _first(span) == span.seen)
+def _is_whole(layer: Layer, attention: Fused, context: Context) -> bool:
+    """Whether each window is one run of columns, which ends at the one that was written last."""
+    stop = min(int(context.cache.get_seq_length()), attention.keys)
+    return all(
+        span.offset + 1 == stop
+        and (isinstance(span.keys, slice) or stop - _first(span) == span.seen)
+        for span in layer.spans
+    )
 
 
 def _versions(keys: list[Tensor]) -> list[int]:

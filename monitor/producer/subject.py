@@ -17,7 +17,7 @@ class Subject:
         self.model = weakref.ref(model)
         self._spelling, self._groups = spelling, groups
         self._layout: Layout | None = None
-        self._labeller: Labeller | None = None
+        self.label: Labeller | None = None
         self._entries: weakref.WeakKeyDictionary[Module, tuple[Entry, Entry]]
         self._entries = weakref.WeakKeyDictionary()
 
@@ -26,15 +26,12 @@ class Subject:
         self._layout = self._layout or Layout(self.model)
         return self._layout
 
-    def prepare(self) -> Labeller:
-        """Get ready for capture, which is slow the first time and free after it."""
-        if self._labeller is None:
-            model = self.model()
-            if model is not None:
-                backends.install(model)
-                self._spelling = self._spelling or find_spelling(model)
-            self._labeller = Labeller(self._spelling, self._groups)
-        return self._labeller
+    def prepare(self) -> None:
+        """Get ready for capture, which takes a moment."""
+        if (model := self.model()) is not None:
+            backends.install(model)
+            self._spelling = self._spelling or find_spelling(model)
+        self.label = Labeller(self._spelling, self._groups)
 
     def entry(self, module: Module) -> Entry:
         """The calls of the model, or of a part that is called by itself, in its present mode."""

@@ -1,25 +1,26 @@
 """Decides which calls to capture, and keeps every failure of capture away from the host."""
 
+import math
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
-import torch
-from torch._C import _functorch
 from torch.nn import Module
 from torch.utils.data import get_worker_info
 
 from monitor.config import Settings
 from monitor.errors import MonitorError
-from monitor.producer import blind, kernels
+from monitor.producer import blind
 from monitor.producer.budget import Budget
 from monitor.producer.calls import Call, Listener
 from monitor.producer.capture import CallCapture
 from monitor.producer.channel import Channel
 from monitor.producer.cycle import Cycle, Knowledge
 from monitor.producer.decoding import Decodings, StepCapture
+from monitor.producer.kernels import wrappers
 from monitor.producer.layout import is_compiled, original
 from monitor.producer.reporter import Reporter
 from monitor.producer.streams import Entry, Moment
@@ -27,6 +28,8 @@ from monitor.producer.subject import Subject
 from monitor.producer.tokens import Groups, Spelling
 
 _DRAIN_SECONDS = 0.2
+_LULL_SECONDS = 0.25
+"""After so long with no call captured, the kernels need no wrappers until the next."""
 
 
 class Probe(Protocol):
@@ -58,13 +61,16 @@ class Watcher:
         self.decodings = Decodings()
         self._starting = threading.Lock()
         self._started = self.failed = self._thinned = self._was_watched = False
+        self._captured = math.inf
+        self._wrapped = 0
         self._latest: Entry | None = None
         self._step: int | None = None
-        self.lookout = blind.Lookout(self.channel)
+        self.lookout = blind.Lookout(self.channel, self._announce)
 
     @property
     def listens(self) -> bool:
-        return self.channel.watched and not self.failed
+        recent = time.monotonic() < self._captured + _LULL_SECONDS
+        return recent and self.channel.watched and not self.failed
 
     def claims(self, module: Module) -> bool:
         if self.only is None:
@@ -80,43 +86,45 @@ class Watcher:
         try:
             if not self._started:
                 self._start(call.module)
-            sender = self.channel.sender
-            if sender is None or not sender.watched:
-                self._was_watched = False
-            else:
+            listener = None
+            if (sender := self.channel.sender) and sender.watched:
                 self.channel.greet()
-                if not self.failed:
-                    kernels.wrappers.install()
-                    return self._begin(call, sender.joins)
-            kernels.wrappers.remove()
-            return None
+                listener = None if self.failed else self._begin(call, sender.joins)
+            else:
+                self._was_watched = False
+            if listener:
+                self._captured = time.monotonic()
+                wrappers.install()
+            else:
+                wrappers.remove()
+            return listener
         except Exception as error:
             self.fail(error)
             return None
 
     def passed(self, module: Module) -> None:
+        self.attempt(self._pass, module, optional=False)
+
+    def attempt(self, work: Callable[..., object], *args: Any, optional: bool = True) -> None:
+        """Do some of capture's work, which costs the budget its time and the host nothing else."""
         try:
-            if not self.failed:
-                subject, module = self._subject(module)
-                self.count(subject.entry(module), taken=False)
+            if self.failed:
+                return
+            if self._was_watched:
+                self.budget.charge(work, *args, optional=optional)
+            else:
+                work(*args)
         except Exception as error:
             self.fail(error)
 
     def stray(self) -> None:
-        try:
-            if self.listens:
-                self.lookout.stray()
-        except Exception as error:
-            self.fail(error)
+        self.attempt(self.lookout.stray, optional=False)
 
     def log(self, step: Any, values: dict[str, Any]) -> None:
         self._step = step if isinstance(step, int) else self._step
-        if self.channel.watched and (entry := self._latest) and not self.failed:
-            try:
-                if not self.reporter.courier.full or self.settings.lossless:
-                    self.reporter.scalars(entry, step, values)
-            except Exception as error:
-                self.fail(error)
+        has_room = not self.reporter.courier.full or self.settings.lossless
+        if self.channel.watched and (entry := self._latest) and has_room:
+            self.attempt(self.reporter.scalars, entry, step, values, optional=False)
 
     def fail(self, error: Exception) -> None:
         """Switch capture off. The run stays listed, so that a monitor can be told why."""
@@ -129,8 +137,7 @@ class Watcher:
             self.channel.tell("capture_off", message, "error")
 
     def close(self) -> None:
-        if not self.failed:
-            self.lookout.close()
+        self.lookout.close(speak=not self.failed)
         self.reporter.close(None if self.settings.lossless else _DRAIN_SECONDS)
         self._started = self.failed = True
         if self.probe:
@@ -150,6 +157,11 @@ class Watcher:
                 finally:
                     self._started = True
 
+    def _announce(self) -> None:
+        if self.channel.sender is None and not get_worker_info():
+            with self._starting:
+                self.attempt(self.channel.open)
+
     def _subject(self, module: Module) -> tuple[Subject, Module]:
         """The model that a claimed module belongs to, and the module less any compiled wrapper."""
         module = original(module)
@@ -162,38 +174,41 @@ class Watcher:
         return subject, module
 
     def _begin(self, call: Call, joins: int) -> Listener | None:
-        transforms = {level.key() for level in _functorch.get_interpreter_stack() or ()}
-        if _is_tracing() or _functorch.TransformType.Functionalize in transforms:
-            return None
-        if _functorch.TransformType.Vmap in transforms:
-            self.lookout.tell(blind.MAPPED)
-            return None
-        if vars(call.module).get("_is_replica"):
-            self.lookout.tell(blind.REPLICA)
-            return None
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            self.lookout.tell(blind.CAPTURING_GRAPH)
+        start = time.perf_counter()
+        if self.lookout.cannot_see(call.module):
             return None
         subject, module = self._subject(call.module)
-        entry = subject.entry(module)
-        label = subject.prepare()  # It happens once, so it is kept out of the budget.
+        if not subject.label:  # This happens once, so it is kept out of the budget.
+            subject.prepare()
+            start = time.perf_counter()
+        if not self._was_watched:
+            self._was_watched, self._thinned, self._wrapped = True, False, wrappers.calls
+            self.budget.resume(start)
+        entry, listener = subject.entry(module), None
         wait = -entry.calls % self.settings.every
         if (wait and wait >= entry.window) or not self._affords(entry):
             self._thinned = True
-            return None
-        moment = Moment(entry, entry.missed, not wait, self._thinned, joins)
-        compiled, call = is_compiled(call.module), call._replace(module=module)
-        if not compiled and (step := self.decodings.continued(entry, call)):
-            return StepCapture(self, label, moment, *step)
+        else:
+            moment = Moment(entry, entry.missed, not wait, self._thinned, joins)
+            listener = self._capture(subject, call, module, moment)
+        self.budget.spend(time.perf_counter() - start, optional=bool(listener))
+        return listener
+
+    def _capture(self, subject: Subject, call: Call, module: Module, moment: Moment) -> Listener:
+        compiled, call = is_compiled(call.module), Call(module, call.args, call.kwargs)
+        assert subject.label
+        if not compiled and (step := self.decodings.continued(moment.entry, call)):
+            return StepCapture(self, subject.label, moment, *step)
         cycle = Cycle(call, subject.layout, self._knowledge, self.settings)
-        return CallCapture(self, label, moment, subject, cycle, compiled)
+        return CallCapture(self, subject.label, moment, subject, cycle, compiled)
+
+    def _pass(self, module: Module) -> None:
+        subject, module = self._subject(module)
+        self.count(subject.entry(module), taken=False)
 
     def _affords(self, entry: Entry) -> bool:
-        now, courier = time.perf_counter(), self.reporter.courier
-        if not self._was_watched:
-            self._was_watched, self._thinned = True, False
-            self.budget.resume(now)
-        allowed = self.budget.allows(now, entry.window)
+        courier = self.reporter.courier
+        allowed = self.budget.allows(time.perf_counter(), entry.window)
         if self.settings.lossless and courier.full:
             courier.drain()
         return self.settings.lossless or (allowed and not courier.full)
@@ -205,6 +220,8 @@ class Watcher:
             self._latest = entry
         if not self._was_watched:
             return
+        wrapped, self._wrapped = wrappers.calls - self._wrapped, wrappers.calls
+        self.budget.spend(wrapped * wrappers.seconds, optional=taken)
         if entry.attends and (sender := self.channel.sender):
             sender.calls += 1
             if not taken:
@@ -212,9 +229,3 @@ class Watcher:
         if self.probe:
             stream, cycle = self.reporter.places(entry, entry.calls, entry.missed)[0]
             self.probe.after_cycle(stream, cycle, self._step)
-
-
-def _is_tracing() -> bool:
-    """Whether the model is being run for its graph or its shapes, rather than for its values."""
-    fake = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
-    return bool(torch._C._get_tracing_state() or torch.compiler.is_exporting() or fake)

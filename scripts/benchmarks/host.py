@@ -6,15 +6,14 @@ process, which only reads.
 
 import subprocess
 import sys
-import time
-import tracemalloc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, DynamicCache
 
 import monitor
 from monitor.config import Settings
@@ -43,7 +42,9 @@ def watched(model: torch.nn.Module, *, every_cycle: bool = True, **settings: Any
     # A side of a duel runs for half of the time, so this holds as many steps as the default does.
     settings = {"linger": 2 * Settings().linger, "lossless": every_cycle} | settings
     with monitor.attach(model, **settings) as handle:
-        reader = subprocess.Popen([sys.executable, "-c", READER, handle.name], stdout=subprocess.PIPE)
+        reader = subprocess.Popen(
+            [sys.executable, "-c", READER, handle.name], stdout=subprocess.PIPE
+        )
         assert handle.wait(60)
         yield
     frames, cycles = reader.communicate()[0].split()
@@ -90,3 +91,29 @@ def costs(what: str, model: Any, work: Any, group: int) -> Iterator[Row]:
     ):
         result = duel(partial(work, model), partial(variant, model), duels=6, group=group)
         yield share(f"{what}: {name}", result, bound)
+
+
+def attend(model: Any, pause: Pause, *, context: int) -> None:
+    """Decode steps on a cache of any length, which a prompt would take minutes to fill."""
+    cache, config = DynamicCache(), model.config
+    for layer in range(config.num_hidden_layers):
+        cache.update(*torch.randn(2, 1, config.num_key_value_heads, context, 64), layer)
+    pause()
+    for _ in range(60):
+        with torch.no_grad():
+            model(torch.ones(1, 1, dtype=torch.long), cache=cache)
+        pause()
+
+
+def under_budget(what: str, model: Any, work: Any) -> Row:
+    """A side of a duel runs for half of the time, so half of the budget stands for all of it."""
+    variant = partial(watched, model, every_cycle=False, budget=Settings().budget / 2)
+    return share(f"{what}, thinned by the budget", duel(work, variant, duels=3, group=10))
+
+
+def run() -> Iterator[Row]:
+    import_module("monitor.producer.handle")  # Once, rather than in every fork.
+    smol, gpt2 = (AutoModelForCausalLM.from_pretrained(n, dtype=torch.float32) for n in (SMOL, GPT2))
+    yield from costs("SmolLM2-135M decoding", smol, decoding, 10)
+    yield from costs("GPT-2 decoding", gpt2, decoding, 10)
+    yield from costs("GPT-2 training step", gpt2.train(), training, 1)

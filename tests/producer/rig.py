@@ -27,6 +27,20 @@ SIZES = {
     "eos_token_id": None,
 }
 GROUPED = {"num_key_value_heads": 2, "intermediate_size": 48, "head_dim": 8}
+MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2}
+DECODERS = {
+    "gpt2": ("gpt2", "sdpa", {}),
+    "gpt2 eager": ("gpt2", "eager", {}),
+    "grouped queries": ("llama", "sdpa", {}),
+    "one key head": ("llama", "sdpa", {"num_key_value_heads": 1}),
+    "sliding under the window": ("mistral", "sdpa", {"sliding_window": 5}),
+    "sliding over the window": ("mistral", "sdpa", {"sliding_window": 10}),
+    "sliding and full layers": ("gemma3_text", "sdpa", MIXED),
+    "soft-capped": ("gemma2", "eager", MIXED | {"attn_logit_softcapping": 1.0}),
+    "experts": ("mixtral", "sdpa", EXPERTS),
+    "sink column": ("gpt_oss", "eager", MIXED | EXPERTS),
+}
 
 
 class Seen:
@@ -94,6 +108,11 @@ def tiny(kind, auto="AutoModelForCausalLM", attention="sdpa", **config):
     sizes = SIZES if kind in ("gpt2", "bert", "vit", "gpt_neo") else SIZES | GROUPED
     config = transformers.AutoConfig.for_model(kind, **sizes | config)
     return getattr(transformers, auto).from_config(config, attn_implementation=attention).eval()
+
+
+def decoder(name):
+    kind, attention, config = DECODERS[name]
+    return tiny(kind, attention=attention, **config)
 
 
 def ids(batch, tokens, seed=1):

@@ -104,6 +104,23 @@ if __name__ == "__main__":
     assert launch(script=script)[1] == [0, 1, 2]
 
 
+def test_a_model_that_runs_only_inside_a_compiled_function_is_explained(launch):
+    script = """
+import os, torch, warnings, work
+
+def leave(message, *_):
+    print(message, flush=True)
+    os._exit(0)
+
+warnings.showwarning = lambda *told: "phi-monitor" in str(told[0]) and leave(*told)
+model, x = work.build(), torch.randn(8, 64, 8)
+step = torch.compile(lambda: (model.linear1(x) @ x.mT).softmax(-1) @ x)
+while True:
+    step()
+"""
+    assert "compile the model rather than the function" in launch(script=script)[0]
+
+
 def test_data_workers_are_left_alone(launch):
     script = """
 import torch, work

@@ -6,35 +6,17 @@ import transformers
 
 from monitor.producer import cycle, spans, stride
 from tests.producer.rig import (
+    DECODERS,
     assert_identical,
     assert_window,
+    decoder,
     eager,
     generate,
     ids,
-    tiny,
     watching,
 )
 
 WINDOW = 8
-MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
-EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2}
-DECODERS = {
-    "gpt2": ("gpt2", "sdpa", {}),
-    "gpt2 eager": ("gpt2", "eager", {}),
-    "grouped queries": ("llama", "sdpa", {}),
-    "one key head": ("llama", "sdpa", {"num_key_value_heads": 1}),
-    "sliding under the window": ("mistral", "sdpa", {"sliding_window": 5}),
-    "sliding over the window": ("mistral", "sdpa", {"sliding_window": 10}),
-    "sliding and full layers": ("gemma3_text", "sdpa", MIXED),
-    "soft-capped": ("gemma2", "eager", MIXED | {"attn_logit_softcapping": 1.0}),
-    "experts": ("mixtral", "sdpa", EXPERTS),
-    "sink column": ("gpt_oss", "eager", MIXED | EXPERTS),
-}
-
-
-def decoder(name):
-    kind, attention, config = DECODERS[name]
-    return tiny(kind, attention=attention, **config)
 
 
 @pytest.fixture(params=["read at once", "left on the device"])
@@ -92,7 +74,7 @@ def test_padding_between_prompt_and_answer_is_removed(name):
     @torch.no_grad()
     def chunks():
         positions, cache = mask.cumsum(1) - 1, transformers.DynamicCache()
-        for start, stop in [(0, 8), (8, 9), (9, 11), (11, 14)]:
+        for start, stop in [(0, 7), (7, 8), (8, 9), (9, 11), (11, 14)]:
             inputs = {"attention_mask": mask[:, :stop], "position_ids": positions[:, start:stop]}
             yield model(text[:, start:stop], cache=cache, **inputs).logits
 
@@ -121,6 +103,28 @@ def test_beam_search_follows_the_best_beam(name):
         assert_window(frame.blocks[0], eager(model, leader[None]), min(len(leader), WINDOW))
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "autocast"])
+def test_low_precision_generation_is_exact_for_the_models_own_queries_and_keys(
+    precision, monkeypatch
+):
+    model, prompt, rows = decoder("grouped queries"), ids(1, 1), []
+    model = model.bfloat16() if precision == "bfloat16" else model
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+
+    def eager_too(query, key, *args, scale, **options):
+        q, k = (one[0].bfloat16().double() for one in (query, key.repeat_interleave(2, 1)))
+        row = (scale * q @ k.mT).softmax(-1)
+        rows.append(torch.nn.functional.pad(row, (0, 14 - row.shape[2])))
+        return sdpa(query, key, *args, scale=scale, **options)
+
+    with torch.autocast("cpu", enabled=precision == "autocast"):
+        with watching(model, window=WINDOW) as seen:
+            watched = generate(model, prompt, 14)
+        monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", eager_too)
+        assert_identical(watched, generate(model, prompt, 14))
+    assert_steps(seen.windows(), torch.cat([torch.cat(rows[i::2], 1) for i in (0, 1)]), 1)
+
+
 def test_a_second_generation_starts_its_own_window():
     model = decoder("gpt2")
     with watching(model, window=WINDOW) as seen:
@@ -143,8 +147,9 @@ def test_interleaved_conversations_are_never_stitched_together():
         assert_steps(seen.windows()[turn::2], eager(model, text[None]), 1)
 
 
-def test_a_cache_reordered_by_hand_restarts_the_window():
-    model, texts, cache = decoder("gpt2"), ids(2, 8), transformers.DynamicCache()
+@pytest.mark.parametrize("name", ["gpt2", "gpt2 eager", "soft-capped"])
+def test_a_cache_reordered_by_hand_restarts_the_window(name):
+    model, texts, cache = decoder(name), ids(2, 8), transformers.DynamicCache()
     with watching(model, window=WINDOW) as seen, torch.no_grad():
         model(texts[:, :7], cache=cache)
         cache.reorder_cache(torch.tensor([1, 0]))

@@ -200,6 +200,16 @@ def test_the_budget_spends_its_share(window):
     assert account.overhead == pytest.approx(0.03, rel=0.5)
 
 
+@pytest.mark.parametrize(("fixed", "optional"), [(0.01, 0.02), (0.05, 0.01)])
+def test_what_thinning_cannot_save_leaves_less_for_capture_but_never_nothing(fixed, optional):
+    spent, account = 0.0, budget.Budget(0.03, 0.0)
+    for cycle in range(50_000):
+        taken = account.allows(cycle * 0.01, 0)
+        account.spend(taken * 0.001), account.spend(fixed * 0.01, optional=False)
+        spent += taken * 0.001
+    assert spent / 500 == pytest.approx(optional, rel=0.05)
+
+
 def test_one_slow_cycle_silences_a_stream_for_a_second_at_most():
     account = budget.Budget(0.03, 0.0)
     for cycle in range(6):
@@ -279,6 +289,13 @@ def test_a_frame_past_the_limit_is_refused_even_where_warnings_are_errors(caplog
         model(x, x, x, need_weights=False)
     assert "smaller `window`" in seen.events[0].message
     assert "smaller `window`" in caplog.text
+
+
+def test_an_empty_batch_is_passed_over_in_silence():
+    model = Decoder("softmax")
+    with watching(model) as seen:
+        model(TEXT[:0]), model(TEXT)
+    assert len(seen.frames()) == 1
 
 
 def test_the_models_own_error_passes_through_and_capture_goes_on():

@@ -2,15 +2,23 @@
 
 import pytest
 import torch
+import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.integrations import flash_attention
 
 from monitor.producer import readers
 from monitor.producer.spans import locate
 from tests.producer.plain import Decoder
-from tests.producer.rig import assert_identical, assert_window, eager, generate, ids, tiny, watching
-
-MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+from tests.producer.rig import (
+    MIXED,
+    assert_identical,
+    assert_window,
+    eager,
+    generate,
+    ids,
+    tiny,
+    watching,
+)
 
 
 @pytest.mark.parametrize("with_lse", [True, False])
@@ -71,6 +79,16 @@ def test_transformers_back_ends(back_end, monkeypatch):
     assert_window(seen.windows()[-1].blocks[0], eager(model, watched[0][:1, 2:-1]), 8)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_flex_attention_as_transformers_compiles_it():
+    model, text = tiny("llama", attention="flex_attention", head_dim=16), ids(1, 12)
+    with torch.no_grad():
+        unwatched = model(text).logits
+        with watching(model, window=8) as seen, torch.compiler.set_stance("fail_on_recompile"):
+            assert_identical(model(text).logits, unwatched)
+    assert_window(seen.frames()[0].blocks[0], eager(model, text), 8)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize(
@@ -92,6 +110,22 @@ def test_each_cuda_kernel_without_a_sync(kernel, training):
     q, k, _ = model.layers[0].split(model.embed(text))[:, 0].detach().float().cpu()
     logits = q @ k.mT / 8**0.5 + torch.full((80, 80), -torch.inf).triu(1)
     assert_window(seen.frames()[0].blocks[0], logits.softmax(-1), 64)
+
+
+@pytest.mark.cuda
+def test_decode_steps_linger_on_cuda_without_a_sync():
+    model, text = tiny("llama", initializer_range=0.1).cuda().half(), ids(1, 40).cuda()
+    cache = transformers.DynamicCache()
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION), torch.no_grad(), watching(model) as seen:
+        model(text[:, :4], cache=cache)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            for position in range(4, 40):
+                model(text[:, position : position + 1], cache=cache)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    maps = eager(model.cpu().float(), text.cpu())
+    assert_window(seen.windows()[-1].blocks[0], maps, 40, tolerance=5e-3)
 
 
 @pytest.mark.cuda

@@ -5,7 +5,7 @@ import torch
 import transformers
 from torch import nn
 
-from monitor.producer import cycle, spans
+from monitor.producer import cycle, readers, spans
 from tests.producer.plain import VOCABULARY, Decoder
 from tests.producer.rig import (
     assert_identical,
@@ -163,8 +163,14 @@ def own_maps(attention, x, **masks):
     return attention(x, x, x, average_attn_weights=False, **masks)[1][0]
 
 
+@pytest.fixture(params=["slow", "fast", "fast, as on a GPU"])
+def fast_path(request, monkeypatch):
+    if "GPU" in request.param:
+        monkeypatch.setattr(readers, "shows_its_softmax", lambda inputs: False)
+    return request.param != "slow"
+
+
 @pytest.mark.parametrize("need_weights", [True, False])
-@pytest.mark.parametrize("fast_path", [True, False])
 def test_multihead_attention(fast_path, need_weights):
     model = nn.MultiheadAttention(16, 2, batch_first=True).train(not fast_path)
     x, hidden = 3 * torch.randn(2, 12, 16), padded("right")[0] == 0
@@ -174,7 +180,6 @@ def test_multihead_attention(fast_path, need_weights):
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @pytest.mark.parametrize("mask", ["none", "padding", "causal"])
-@pytest.mark.parametrize("fast_path", [True, False])
 def test_transformer_encoder(fast_path, mask):
     layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
     model, x = nn.TransformerEncoder(layer, 2).train(not fast_path), 3 * torch.randn(2, 12, 16)

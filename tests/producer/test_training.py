@@ -12,7 +12,7 @@ import torch
 from monitor.config import load_settings
 from monitor.transport.receiver import Receiver
 from tests.producer.plain import Decoder
-from tests.producer.rig import Seen, assert_identical, assert_window, eager, ids, tiny, watching
+from tests.producer.rig import Seen, assert_identical, assert_window, ids, tiny, watching
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,6 +31,21 @@ def train(model, handle=None):
     return losses, [weight.grad.clone() for weight in model.parameters()], torch.get_rng_state()
 
 
+def maps_in_training(model):
+    """Each layer's eager map of the input that dropout gave it at the last step, before its own."""
+    given = {}
+    for layer in model.model.layers:
+        layer.self_attn.register_forward_pre_hook(
+            lambda module, _, kwargs: given.update({module: kwargs}), with_kwargs=True
+        )
+    train(model)
+    model.eval().set_attn_implementation("eager")
+    mask = {"attention_mask": torch.full((1, 1, 10, 10), -torch.inf).triu(1)}
+    with torch.no_grad():
+        layers = (layer.self_attn for layer in model.model.layers)
+        return torch.cat([layer(**given[layer] | mask)[1][0] for layer in layers])
+
+
 @pytest.mark.parametrize("dropout", [0.0, 0.2])
 @pytest.mark.parametrize("reentrant", [None, True, False])
 def test_loss_gradients_and_rng_are_identical(reentrant, dropout):
@@ -46,9 +61,7 @@ def test_loss_gradients_and_rng_are_identical(reentrant, dropout):
     ]
     logged = [(one.stream, one.cycle, one.step, one.values["loss"]) for one in seen.scalars]
     assert logged == [("decoder", i, 10 + i, loss) for i, loss in enumerate(watched[0])]
-    block, maps = seen.frames()[2].blocks[0], eager(model, ids(2, 10, seed=2))
-    heads = 4 if dropout else 8  # Dropout changes what the second layer is given.
-    assert abs(block.rows[:heads] - maps[:heads]).max() < 1e-3
+    assert_window(seen.frames()[2].blocks[0], maps_in_training(model), 10)
 
 
 def test_selective_checkpointing_keeps_its_gradients():

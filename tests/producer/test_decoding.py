@@ -1,0 +1,216 @@
+"""Decode steps that linger and are worked out together give what each would have given alone."""
+
+import gc
+import weakref
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import asdict
+
+from monitor.producer.outline import Sketch
+from monitor.producer.stretch import Stretch
+from tests.producer.rig import (
+    MIXED,
+    assert_identical,
+    assert_window,
+    decoder,
+    eager,
+    generate,
+    ids,
+    tiny,
+    watching,
+)
+from tests.support import wait_for
+
+
+@pytest.fixture(autouse=True)
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+@contextmanager
+def stretches():
+    """The number of steps in each group that is worked out together."""
+    sizes, work_out = [], Stretch._work_out
+
+    def counted(stretch):
+        sizes.append(len(stretch.steps))
+        return work_out(stretch)
+
+    with mock.patch.object(Stretch, "_work_out", counted):
+        yield sizes
+
+
+def steps(model, text, cache, start=0):
+    for position in range(start, text.shape[1]):
+        yield model(text[:, position : position + 1], cache=cache).logits
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("name", ["gpt2", "grouped queries", "sliding over the window"])
+def test_a_long_padded_generation_lingers_and_gives_the_eager_windows(name, cache, mode):
+    model, prompt, pads = decoder(name), ids(3, 5), [0, 3, 1]
+    mask = (torch.arange(5) >= torch.tensor(pads)[:, None]).long()
+    options = {"attention_mask": mask, "cache_implementation": cache}
+    with mode():
+        unwatched = generate(model, prompt, 60, **options)
+    with stretches() as sizes, watching(model, window=8, sequence=1, samples=2) as seen, mode():
+        watched = generate(model, prompt, 60, **options)
+    assert_identical(watched, unwatched)
+    assert sum(sizes) >= 55 > len(sizes)
+    assert [frame.cycle for frame in seen.frames()] == list(range(60))
+    for sample, row in enumerate([1, 2]):
+        maps = eager(model, watched[0][row : row + 1, pads[row] : -1])
+        for end, frame in enumerate(seen.windows(), 5 - pads[row]):
+            assert_window(frame.blocks[sample], maps, min(end, 8), end=end)
+
+
+def test_t5_lingers_with_its_position_bias():
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
+    with stretches() as sizes, watching(model, window=8, sequence=1) as seen:
+        text, _ = generate(model, ids(2, 6), 14)
+    assert sum(sizes) >= 10
+    inputs = {"input_ids": ids(2, 6)[1:], "decoder_input_ids": text[1:, :-1]}
+    maps = eager(model, field="decoder_attentions", **inputs)
+    for end, frame in enumerate(seen.windows("decoder"), 1):
+        assert_window(frame.blocks[0], maps, min(end, 8), end=end)
+
+
+def test_the_last_steps_arrive_though_no_other_follows_and_the_cache_is_gone():
+    model, text, cache = decoder("gpt2"), ids(1, 12), transformers.DynamicCache()
+    with watching(model, window=8, linger=1) as seen:
+        list(steps(model, text, cache))
+        held = weakref.ref(cache.layers[0].keys)
+        gc.disable()
+        cache.reset()
+        del cache
+        alive = held()
+        gc.enable()
+        assert alive is None
+        wait_for(lambda: (seen.poll(), len(seen.frames()) == 12)[-1])
+    assert_window(seen.windows()[-1].blocks[0], eager(model, text), 8)
+
+
+def test_each_step_keeps_its_own_time_and_its_own_logged_numbers():
+    model, cache, times = decoder("gpt2"), transformers.DynamicCache(), []
+    with stretches() as sizes, watching(model, linger=1) as seen:
+        for step, _ in enumerate(steps(model, ids(1, 50), cache)):
+            times.append(seen.handle._watcher.channel.sender.now())
+            seen.handle.log(step=step)
+    assert max(sizes) > 1
+    assert [(one.cycle, one.step) for one in seen.scalars] == [(i, i) for i in range(50)]
+    for before, frame, after in zip([0, *times], seen.frames(), times, strict=False):
+        assert before < frame.time < after
+
+
+def test_with_no_linger_each_step_goes_alone():
+    model = decoder("gpt2")
+    with stretches() as sizes, watching(model, linger=0):
+        generate(model, ids(1, 3), 12)
+    assert set(sizes) == {1}
+
+
+def test_a_step_that_skips_layers_is_left_out_and_the_later_ones_are_captured():
+    model, text, cache = tiny("llama", num_hidden_layers=3), ids(1, 9), transformers.DynamicCache()
+    with watching(model) as seen:
+        list(steps(model, text[:, :6], cache))
+        model.config.num_hidden_layers = 2
+        list(steps(model, text, cache, 6))
+    cycles = [(frame.cycle, len(frame.layers)) for frame in seen.frames()]
+    assert cycles == [(cycle, 3) for cycle in range(6)] + [(7, 2), (8, 2)]
+    assert_window(seen.windows()[-1].blocks[0], eager(model, text)[:8], 2)
+
+
+MODELS = {
+    "gpt2": ("gpt2", {}),
+    "scaled by layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+    "grouped": ("llama", {"num_hidden_layers": 3}),
+    "sliding": ("mistral", {"sliding_window": 7}),
+    "mixed": ("gemma3_text", MIXED | {"sliding_window": 9}),
+}
+CACHES = {
+    "full": lambda config: transformers.DynamicCache(),
+    "by config": lambda config: transformers.DynamicCache(config=config),
+    "static": lambda config: transformers.StaticCache(config=config, max_cache_len=200),
+}
+
+
+def converse(model, cache, pads, actions):
+    """A hand-written loop that does to its cache all that people do."""
+    batch, generator = len(pads), torch.Generator().manual_seed(0)
+    mask = (torch.arange(4) >= torch.tensor(pads)[:, None]).long()
+
+    def feed(tokens):
+        text = torch.randint(1, 97, (batch, tokens), generator=generator)
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens:]
+        return model(text, cache=cache, attention_mask=mask, position_ids=positions).logits
+
+    yield feed(4)
+    for action, count in actions:
+        for new in {"steps": [[1]] * count, "chunk": [[1] * 3], "pad": [[0]]}.get(action, []):
+            mask = torch.cat([mask, torch.tensor([new] * batch)], 1)
+            yield feed(len(new))
+        if action == "reorder":
+            cache.reorder_cache(torch.arange(batch).flip(0))
+            mask = mask.flip(0)
+        elif action == "edit":
+            cache.layers[0].keys.mul_(0.5)
+        elif action == "replace":
+            cache.layers[0].keys = cache.layers[0].keys * -1
+        elif action == "crop" and not (cache.is_compileable or any(cache.is_sliding)):
+            cache.crop(-1)
+            mask = mask[:, :-1]
+
+
+@given(
+    name=st.sampled_from(list(MODELS)),
+    cache=st.sampled_from(list(CACHES)),
+    pads=st.sampled_from([[0], [2], [0, 0], [3, 0], [0, 1, 2]]),
+    settings=st.fixed_dictionaries(
+        {"window": st.sampled_from([4, 8, 16])},
+        optional={"layers": st.just([-1]), "samples": st.just(2), "every": st.sampled_from([2, 6])},
+    ),
+    actions=st.lists(
+        st.tuples(
+            st.sampled_from(["chunk", "pad", "reorder", "edit", "replace", "crop", "nothing"]),
+            st.integers(3, 12),
+        ),
+        min_size=2,
+        max_size=5,
+    ),
+)
+def test_whatever_is_done_to_the_cache_the_frames_are_those_of_the_plain_route(
+    name, cache, pads, settings, actions
+):
+    kind, config = MODELS[name]
+    model = tiny(kind, **config)
+    actions = [one for action, count in actions for one in (("steps", count), (action, 0))]
+
+    def run():
+        with watching(model, tokenizer=str, **settings) as seen:
+            return list(converse(model, CACHES[cache](model.config), pads, actions)), seen
+
+    outputs, seen = run()
+    with mock.patch.object(Sketch, "outline", return_value=None):
+        plain_outputs, plain = run()
+    assert_identical(outputs, plain_outputs)
+    for ours, theirs in zip(seen.windows(), plain.windows(), strict=True):
+        assert (ours.cycle, ours.layers, ours.growing) == (
+            theirs.cycle,
+            theirs.layers,
+            theirs.growing,
+        )
+        for block, expected in zip(ours.blocks, theirs.blocks, strict=True):
+            for field, value in asdict(expected).items():
+                if isinstance(value, np.ndarray):
+                    np.testing.assert_allclose(getattr(block, field), value, atol=1e-3, strict=True)
+                elif field != "sequence":
+                    assert getattr(block, field) == value
