@@ -42,8 +42,12 @@ class Budget:
         `window` is how many cycles in a row one window needs, if each brings only a new row.
         Those go in bursts, on credit, since every step left out is a hole in the next windows.
         """
+        # Each burst wastes a window, so one is saved up for.
+        needed = min(_SAVINGS / 2, 2 * self._rate * _REST) if window and not self._streak else 0.0
+        if not self._streak and self._credit + self._rate * (now - self._then) <= needed:
+            return False  # Most cycles of a fast model end here, for whom settling is too slow.
         self._settle(now)
-        allowed = self._credit > 0
+        allowed = self._credit > needed
         if window and self._streak:
             allowed = self._streak < _BURST * window or self._credit > -self._rate * _REST
         self._streak = self._streak + 1 if allowed else 0

@@ -32,7 +32,11 @@ class Capture(ABC):
         self.watcher.attempt(self._end, output)
 
     def _end(self, output: Any) -> None:
-        self.watcher.count(self.moment.entry, taken=calls.unobserved(self._report, output))
+        def report() -> bool:
+            self.watcher.toll.sample()
+            return self._report(output)
+
+        self.watcher.count(self.moment.entry, taken=calls.unobserved(report))
 
     def _send(self, stacks: list[Stack], output: Any) -> list[Taken]:
         watcher, entry, parcel, sent = self.watcher, self.moment.entry, Parcel(), []

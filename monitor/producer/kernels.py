@@ -8,7 +8,6 @@ for these ops: one registration serves CPU and CUDA, and replaces nothing that a
 import math
 import threading
 import time
-import timeit
 from collections.abc import Callable
 from functools import cache, partial
 from operator import attrgetter
@@ -27,20 +26,14 @@ _RETRY_SECONDS = 1.0
 
 
 class Wrappers:
-    """They are taken out when not needed, since each call of one costs some microseconds."""
+    """They are taken out when not needed, since each call of one costs up to 50 µs."""
 
     def __init__(self) -> None:
         self.calls = 0
-        self.seconds = 0.0
-        """What one call costs with warm caches. Its way in and out cannot be timed from inside."""
         self._library: torch.library.Library | None = None
         self._kept: list[Any] = []
         self._lock = threading.RLock()
         self._refused = -math.inf
-
-    @property
-    def installed(self) -> bool:
-        return self._library is not None
 
     def install(self) -> None:
         if self._library:
@@ -48,13 +41,10 @@ class Wrappers:
         with self._lock:
             if self._library:
                 return
-            bare = None if self.seconds else calls.unobserved(_time_a_kernel)
             library = torch.library.Library("aten", "IMPL")
             for op, kernel in _kernels():
                 library.impl(op, kernel, _KEY, with_keyset=True)
             self._library = library
-            if bare:
-                self.seconds = max(0.0, calls.unobserved(_time_a_kernel) - bare)
 
     def remove(self) -> None:
         """Unless they are needed, or another thread may be on its way into one, and would crash."""
@@ -71,11 +61,6 @@ class Wrappers:
 
 
 wrappers = Wrappers()
-
-
-def _time_a_kernel() -> float:
-    call = partial(torch._softmax, torch.zeros(1, dtype=torch.float32, device="cpu"), 0, False)
-    return min(timeit.repeat(call, number=5, repeat=5)) / 5
 
 
 @cache

@@ -26,6 +26,7 @@ from monitor.producer.reporter import Reporter
 from monitor.producer.streams import Entry, Moment
 from monitor.producer.subject import Subject
 from monitor.producer.tokens import Groups, Spelling
+from monitor.producer.toll import Toll
 
 _DRAIN_SECONDS = 0.2
 _LULL_SECONDS = 0.25
@@ -58,11 +59,11 @@ class Watcher:
         self.trails: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
         self.budget = Budget(settings.budget, time.perf_counter())
         self.reporter = Reporter(self.channel, self.budget, settings.linger, self.fail)
+        self.toll = Toll()
         self.decodings = Decodings()
         self._starting = threading.Lock()
         self._started = self.failed = self._thinned = self._was_watched = False
         self._captured = math.inf
-        self._wrapped = 0
         self._latest: Entry | None = None
         self._step: int | None = None
         self.lookout = blind.Lookout(self.channel, self._announce)
@@ -175,20 +176,18 @@ class Watcher:
 
     def _begin(self, call: Call, joins: int) -> Listener | None:
         start = time.perf_counter()
-        if self.lookout.cannot_see(call.module):
-            return None
-        subject, module = self._subject(call.module)
-        if not subject.label:  # This happens once, so it is kept out of the budget.
-            subject.prepare()
-            start = time.perf_counter()
         if not self._was_watched:
-            self._was_watched, self._thinned, self._wrapped = True, False, wrappers.calls
+            self._was_watched, self._thinned, self.toll = True, False, Toll()
             self.budget.resume(start)
+        subject, module = self._subject(call.module)
         entry, listener = subject.entry(module), None
         wait = -entry.calls % self.settings.every
-        if (wait and wait >= entry.window) or not self._affords(entry):
+        if (wait and wait >= entry.window) or not self._affords(entry, start):
             self._thinned = True
-        else:
+        elif not self.lookout.cannot_see(call.module):
+            if not subject.label:  # This happens once, so it is kept out of the budget.
+                subject.prepare()
+                start = time.perf_counter()
             moment = Moment(entry, entry.missed, not wait, self._thinned, joins)
             listener = self._capture(subject, call, module, moment)
         self.budget.spend(time.perf_counter() - start, optional=bool(listener))
@@ -206,9 +205,9 @@ class Watcher:
         subject, module = self._subject(module)
         self.count(subject.entry(module), taken=False)
 
-    def _affords(self, entry: Entry) -> bool:
+    def _affords(self, entry: Entry, now: float) -> bool:
         courier = self.reporter.courier
-        allowed = self.budget.allows(time.perf_counter(), entry.window)
+        allowed = self.budget.allows(now, entry.window)
         if self.settings.lossless and courier.full:
             courier.drain()
         return self.settings.lossless or (allowed and not courier.full)
@@ -220,8 +219,7 @@ class Watcher:
             self._latest = entry
         if not self._was_watched:
             return
-        wrapped, self._wrapped = wrappers.calls - self._wrapped, wrappers.calls
-        self.budget.spend(wrapped * wrappers.seconds, optional=taken)
+        self.budget.spend(self.toll.collect(), optional=taken)
         if entry.attends and (sender := self.channel.sender):
             sender.calls += 1
             if not taken:

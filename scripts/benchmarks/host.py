@@ -113,7 +113,9 @@ def under_budget(what: str, model: Any, work: Any) -> Row:
 
 def run() -> Iterator[Row]:
     import_module("monitor.producer.handle")  # Once, rather than in every fork.
-    smol, gpt2 = (AutoModelForCausalLM.from_pretrained(n, dtype=torch.float32) for n in (SMOL, GPT2))
+    smol, gpt2 = (
+        AutoModelForCausalLM.from_pretrained(n, dtype=torch.float32) for n in (SMOL, GPT2)
+    )
     yield from costs("SmolLM2-135M decoding", smol, decoding, 10)
     yield from costs("GPT-2 decoding", gpt2, decoding, 10)
     yield from costs("GPT-2 training step", gpt2.train(), training, 1)
