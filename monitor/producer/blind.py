@@ -104,7 +104,7 @@ class Lookout:
         return self._channel.watched or self._channel.sender is None
 
     def _suspect(self, why: str) -> None:
-        """A doubt is spoken only if it is still being renewed after the wait."""
+        """A doubt is spoken only if it comes up again after the wait."""
         now = time.monotonic()
         since, why = self._doubt = self._doubt or (now, why)
         if now - since > _PATIENCE and not self._channel.has_told("no_attention"):

@@ -163,7 +163,10 @@ def overhear(
     try:
         result = kernel(*args, **kwargs)
         if listener:
-            listener.hear(Heard(read, args, kwargs, result, sys._getframe(2).f_code.co_name))
+            caller = sys._getframe(2)
+            if caller.f_code.co_name == "__torch_function__":  # As under `set_default_device`.
+                caller = caller.f_back or caller
+            listener.hear(Heard(read, args, kwargs, result, caller.f_code.co_name))
     finally:
         thread.listener = listener
     return result

@@ -97,6 +97,13 @@ def cached_keys(cache: Any) -> list[Tensor]:
     return [keys for layer in layers if isinstance(keys := getattr(layer, "keys", None), Tensor)]
 
 
+def capacities(cache: Any) -> set[int | None]:
+    """The numbers of keys at which its static and sliding layers stop growing."""
+    layers = getattr(cache, "layers", ())
+    names = "sliding_window", "max_cache_len"
+    return {vars(layer).get(name) for layer in layers for name in names}
+
+
 def _is_cache(value: Any) -> bool:
     return hasattr(type(value), "get_seq_length")
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from torch._C import _len_torch_dispatch_stack
+
 from monitor.producer.calls import Call, Heard
 from monitor.producer.capture import Capture
 from monitor.producer.context import Context
@@ -49,9 +51,9 @@ class Decodings:
         cache = context.cache_identity(None)
         if cache is None or (decoding := self._by_cache.get(cache)) is None:
             return None
-        if not (
-            decoding.entry is entry and entry.repeats and context.is_step(decoding.outline.batch)
-        ):
+        repeats = decoding.entry is entry and entry.repeats
+        # A dispatch mode, such as a counter of operations, calls the kernels itself.
+        if not (repeats and context.is_step(decoding.outline.batch)) or _len_torch_dispatch_stack():
             del self._by_cache[cache]
             return None
         stride = decoding.stride
@@ -69,7 +71,7 @@ class StepCapture(Capture):
     _heard: list[Heard] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.hear = self._heard.append
+        self.hear = self._heard.append  # Not a method, which would cost a frame for each layer.
 
     def _report(self, output: Any) -> bool:
         decoding = self.decoding

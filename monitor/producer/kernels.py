@@ -6,6 +6,7 @@ for these ops: one registration serves CPU and CUDA, and replaces nothing that a
 """
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -59,8 +60,12 @@ class Wrappers:
                 self._library = None
                 library._destroy()
 
+    def renew_lock(self) -> None:
+        self._lock = threading.RLock()
+
 
 wrappers = Wrappers()
+os.register_at_fork(after_in_child=wrappers.renew_lock)
 
 
 @cache

@@ -34,20 +34,23 @@ class Linger:
             if len(self._held) >= _MOST_HELD or now + _JITTER * period >= self._deadline:
                 self._release()
             elif self._timer is None:
-                timer = threading.Thread(target=self._wait, name="phi-monitor linger", daemon=True)
-                timer.start()
-                self._timer = timer
+                self._start_timer()
 
     def post(self, parcel: Parcel, deliver: Callable[[], None], *, urgent: bool) -> None:
         """Deliver after all that is held: at once if `urgent`, and otherwise along with it."""
         with self.lock:
+            alone = not self._held
             self._held.append((parcel, deliver))
-            if urgent or len(self._held) in (1, _MOST_HELD):
+            if urgent or alone or len(self._held) >= _MOST_HELD:
                 self._release()
 
-    def close(self) -> None:
-        with self.lock:
-            self._release()
+    def close(self, seconds: float | None) -> None:
+        # A signal handler may have interrupted a send, for whose lock the timer is waiting.
+        if self.lock.acquire(timeout=-1 if seconds is None else seconds):
+            try:
+                self._release()
+            finally:
+                self.lock.release()
         self._closed.set()
 
     def _release(self) -> None:
@@ -55,11 +58,23 @@ class Linger:
         held, self._held = self._held, []
 
         def deliver_all() -> None:
-            for _, deliver in held:
-                deliver()
+            try:
+                while held:
+                    held.pop(0)[1]()
+            finally:
+                self._held[:0] = held  # What Ctrl-C has left goes with the next.
 
         if held:
             self._courier.post(Parcel(*(parcel for parcel, _ in held)), deliver_all)
+
+    def _start_timer(self) -> None:
+        timer = threading.Thread(target=self._wait, name="phi-monitor linger", daemon=True)
+        try:
+            timer.start()
+        except RuntimeError:  # Python starts none once the main thread has ended.
+            self._release()
+        else:
+            self._timer = timer
 
     def _wait(self) -> None:
         """The thread ends with generation, and with it any team of threads that torch gave it."""

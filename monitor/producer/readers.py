@@ -69,7 +69,9 @@ def _values_of_caller(batch: int, keys: int) -> Tensor | None:
     """A softmax shows nothing of its sequence, so a reordered cache would pass for the same."""
     for frame in calls.inner_frames():
         code = frame.f_code
-        names = [name for name in _VALUES if name in code.co_varnames]
+        # Where sdpa falls back to a softmax, its other calls are known by their keys.
+        wanted = ("key",) if "sdpa" in code.co_name else _VALUES
+        names = [name for name in wanted if name in code.co_varnames]
         for value in map(frame.f_locals.get, names) if names else ():
             if type(value) is Tensor and value.ndim == 4 and value.shape[::2] == (batch, keys):
                 return value

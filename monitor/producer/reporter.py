@@ -56,7 +56,7 @@ class Reporter:
         return found or [(stream_prefix() + MODEL_STREAM + mode, calls - 1)]
 
     def close(self, seconds: float | None) -> None:
-        self.linger.close()
+        self.linger.close(seconds)
         self.courier.close(seconds)
 
     def _frames(self, stacks: Stacks, moment: Moment, label: Labeller) -> Callable[[], None]:
@@ -98,7 +98,8 @@ class Reporter:
                     share=self._budget.share,
                 )
                 sender.send(frame)
-        moment.entry.streams, moment.entry.window = streams, window
+        entry = moment.entry
+        entry.streams, entry.window, entry.sent = streams, window, moment.calls + 1 - moment.missed
 
     def _send_scalars(
         self,

@@ -22,6 +22,8 @@ class Entry:
     calls: int = 0
     missed: int = 0
     """The calls that were not captured."""
+    sent: int = 0
+    """The captured calls whose frames have left, and which the streams have therefore counted."""
     attends: bool = False
     repeats: bool = True
     """Its decode steps all take the same way through the model, as far as is known."""
@@ -32,9 +34,10 @@ class Entry:
 
 
 class Moment(NamedTuple):
-    """What was so when a call ended."""
+    """What was so when a call began."""
 
     entry: Entry
+    calls: int
     missed: int
     due: bool
     """False for a step that is captured only to fill a later window."""

@@ -4,6 +4,7 @@ Shapes: N watched sequences, T steps, L layers, H heads and G key heads in each,
 """
 
 from dataclasses import replace
+from itertools import takewhile
 
 import torch
 from msgspec import Struct
@@ -22,7 +23,7 @@ class Step(Struct, kw_only=True):
     lse: Tensor
     """[N, L·H, ...], where the first value is the row's log-sum-exp."""
     keys: list[Tensor]
-    """[N, L·G, 1, D]: the new key. The first step has the sequence's first, and then K more."""
+    """[N, L·G, 2, D]: the last key and the new one. A first step has the first key, and then K."""
     bias: list[Tensor]
     """The masked layers' bias on the first key and on the window's K."""
     width: int
@@ -31,6 +32,10 @@ class Step(Struct, kw_only=True):
     """[N, L] real keys."""
     lengths: list[Count]
     ids: Tensor | list[list[int]] | None
+
+    def follows(self, last: "Step") -> bool:
+        """Whether the cache still had the last step's key, which an edit in place may change."""
+        return self.keys[0].select(2, 0).equal(last.keys[-1].select(2, -1))
 
 
 class Scratch:
@@ -69,7 +74,7 @@ class Stretch:
 
     def _work_out(self) -> list[dict[int, Sample]]:
         steps, like = self.steps, self._like
-        keys = self._keys.cat([part for step in steps for part in step.keys], 2)
+        keys = self._keys.cat([*steps[0].keys, *(step.keys[0][:, :, 1:] for step in steps[1:])], 2)
         stops = range(keys.shape[2] - len(steps) + 1, keys.shape[2] + 1)
         # As one layer with every head, whose queries may read later keys: those are cut off below.
         attention = Fused(
@@ -82,10 +87,12 @@ class Stretch:
         span = Span(slice(0, len(steps)), slice(1, stops[-1]), slice(0, 1), 0, 0, 0)
         last_layer = keys.shape[1] - keys.shape[1] // len(like.layers)
         samples: list[dict[int, Sample]] = [{} for _ in steps]
+        # A GPU's keys could not be compared until now. Steps after an edit are left out.
+        sound = 1 + sum(1 for _ in takewhile(bool, map(Step.follows, steps[1:], steps)))
         for place, row in enumerate(like.shown):
             weights = attention.weights(place, span).half().numpy()
             fingerprints = keys[place, last_layer, :, :FINGERPRINT].clone()
-            for index, (step, stop) in enumerate(zip(steps, stops, strict=True)):
+            for index, (step, stop) in enumerate(zip(steps[:sound], stops, strict=False)):
                 samples[index][row] = Sample(
                     sink=weights[:, index : index + 1, 0],
                     weights=weights[:, index : index + 1, stop - step.width : stop],
@@ -102,7 +109,8 @@ class Stretch:
         if not self._masked:
             return None
         sequences, heads = len(self._like.shown), self._like.heads
-        bias = torch.zeros(sequences, len(heads), heads[0], len(stops), stops[-1], device="cpu")
+        shape = sequences, len(heads), heads[0], len(stops), stops[-1]
+        bias = torch.zeros(shape, dtype=torch.float32, device="cpu")
         for index, (step, stop) in enumerate(zip(self.steps, stops, strict=True)):
             for part, start in zip(step.bias, (0, stop - step.width), strict=True):
                 width = part.shape[3]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from monitor.producer.attention import Fused, Span
 from monitor.producer.calls import Heard
-from monitor.producer.context import Context, cached_keys
+from monitor.producer.context import Context, cached_keys, capacities
 from monitor.producer.courier import Parcel
 from monitor.producer.outline import one_query
 from monitor.producer.spans import readable
@@ -22,16 +22,21 @@ from monitor.producer.stretch import Step, Stretch
 
 
 class Stride:
-    """Where the window lay at one step, from which its place at the later ones follows."""
+    """Where the window lay at one step, from which its place at the later ones follows.
+
+    Each step writes the column after the last. A dynamic cache grows by it, and a static one has
+    it spare. A sliding one that is full drops its oldest column, so that all the others move left.
+    """
 
     def __init__(self, stack: Stack, layers: list[Heard], taken: Taken) -> None:
         self._picks = [layer.index for layer in stack.layers]
         layers = [layers[pick] for pick in self._picks]
         self._window, self._batch = stack.window, stack.batch
         self._rows = slice(stack.rows.start, stack.rows.stop)
-        self._form = _form(layers)
+        self._form, self._readable = _form(layers), readable(layers[0].args[0].device)
         self._masked = [index for index, one in enumerate(layers) if _mask(one) is not None]
         self._sizes = [one.args[1].shape[2] for one in layers]
+        self._capacities = capacities(stack.context.cache_identity(None))
         self._stops = [int(layer.spans[0].offset) + 1 for layer in stack.layers]
         by_row = list(zip(*(layer.spans for layer in stack.layers), strict=True))
         self._firsts = [[_first(span) for span in spans] for spans in by_row]
@@ -40,7 +45,7 @@ class Stride:
         self._steps = 0
         like, scale = replace(taken, samples={}), layers[0].kwargs.get("scale")
         self.stretch = Stretch(like, scale, self._masked)
-        self._remember(stack.context)
+        self._remember([one.args[1] for one in layers], stack.context)
 
     @classmethod
     def after(cls, stack: Stack, layers: list[Heard], taken: Taken) -> "Stride | None":
@@ -62,61 +67,74 @@ class Stride:
         """Whether the cache is as the last step left it: not reordered, cropped or edited."""
         keys = cached_keys(context.cache_identity(None))
         same = all(before() is now for before, now in zip(self._keys, keys, strict=False))
-        return same and _versions(keys) == self._versions
+        return self._kept and same and _versions(keys) == self._versions
 
     def advance(self, layers: list[Heard], context: Context, parcel: Parcel) -> bool:
         """Add a step to the stretch, if it is the last one with a token more."""
         layers, steps = [layers[pick] for pick in self._picks], self._steps + 1
+        if _form(layers) != self._form:
+            return False
         keys, lengths = [one.args[1] for one in layers], self._lengths_in(context)
         sizes = [key.shape[2] for key in keys]
-        # A full sliding cache drops a column for each that it gains, and a static one has spares.
         stops = list(map(min, [stop + steps for stop in self._stops], sizes))
         width = min(self._window, *stops)
         if (
-            _form(layers) != self._form
+            sizes != [size + (size not in self._capacities) for size in self._sizes]
             or width != min(self._window, max(stops))
-            or not {0, 1}.issuperset(map(int.__sub__, sizes, self._sizes))
             or (self._masked and [length - steps for length in lengths] != self._lengths)
         ):
             return False
         self._steps, self._sizes = steps, sizes
         queries, sums = [one.args[0] for one in layers], [one.result[1] for one in layers]
-        bias = []
         if self._masked:  # These layers may have their heads packed.
             queries = [query.reshape(self._batch, -1, 1, query.shape[3]) for query in queries]
             sums = [lse.reshape(self._batch, -1, 1) for lse in sums]
-            masks = [layers[index].kwargs["attn_mask"] for index in self._masked]
-            if len(masks[0]) < self._batch:
-                masks = [mask.expand(self._batch, -1, -1, -1) for mask in masks]
-            first, window = self._columns(masks, 3, self._masked, stops, width)
-            bias = [first, torch.cat(window, 1)]
-        if not self.stretch.steps:
-            first, window = self._columns(keys, 2, range(len(keys)), stops, width)
-            new = [first, self.stretch.window.cat(window, 1)]
-        else:
-            new = [self._join([k.narrow(2, s - 1, 1) for k, s in zip(keys, stops, strict=True)])]
-        ids = context.ids((self._batch, 1))
+        ids, earlier = context.ids((self._batch, 1)), self.stretch.steps
         step = Step(
             query=parcel.add(self._join(queries)),
             lse=parcel.add(self._join(sums)),
-            keys=list(map(parcel.add, new)),
-            bias=bias,
+            keys=list(map(parcel.add, self._new_keys(keys, stops, width))),
+            bias=self._bias(layers, stops, width) if self._masked else [],
             width=width,
             seen=[list(map(min, [count + steps for count in row], stops)) for row in self._seen],
             lengths=list(map(parcel.add, lengths)),
             ids=None if ids is None else self._ids(ids, parcel),
         )
-        self.stretch.steps.append(step)
-        self._remember(context)
+        if earlier and self._readable and not step.follows(earlier[-1]):
+            return False
+        earlier.append(step)
+        self._remember(keys, context)
         return True
+
+    def _new_keys(self, keys: list[Tensor], stops: list[int], width: int) -> list[Tensor]:
+        if self.stretch.steps:
+            pairs = [key.narrow(2, stop - 2, 2) for key, stop in zip(keys, stops, strict=True)]
+            return [self._join(pairs)]
+        first, window = self._columns(keys, 2, range(len(keys)), stops, width)
+        return [first, self.stretch.window.cat(window, 1)]
+
+    def _bias(self, layers: list[Heard], stops: list[int], width: int) -> list[Tensor]:
+        masks = [layers[index].kwargs["attn_mask"] for index in self._masked]
+        if len(masks[0]) < self._batch:
+            masks = [mask.expand(self._batch, -1, -1, -1) for mask in masks]
+        first, window = self._columns(masks, 3, self._masked, stops, width)
+        return [first, torch.cat(window, 1)]
 
     def _ids(self, ids: Tensor, parcel: Parcel) -> Tensor | list[list[int]]:
         rows = self._rows
-        return ids.tolist()[rows] if readable(ids.device) else parcel.add(ids[rows].clone())
+        return (
+            ids.tolist()[rows] if self._readable and ids.is_cpu else parcel.add(ids[rows].clone())
+        )
 
-    def _remember(self, context: Context) -> None:
+    def _remember(self, heard: list[Tensor], context: Context) -> None:
         keys = cached_keys(context.cache_identity(None))
         self._keys, self._versions = list(map(weakref.ref, keys)), _versions(keys)
+        # A hook may have evicted or rewritten keys since their kernel ran.
+        kept = {one.data_ptr() for one in keys}
+        self._kept = all(
+            size in self._capacities or key.data_ptr() in kept
+            for key, size in zip(heard, self._sizes, strict=True)
+        )
 
     def _lengths_in(self, context: Context) -> list[Any]:
         return [context.length(row) for row in range(self._rows.start, self._rows.stop)]
@@ -148,8 +166,11 @@ def _mask(heard: Heard) -> Tensor | None:
 
 
 def _form(layers: list[Heard]) -> list[Any]:
-    """The kernel, the scale and whether there is a mask, which also decides if heads are packed."""
-    return [(one.read, one.kwargs.get("scale"), len(one.args), len(one.kwargs)) for one in layers]
+    """The kernel and its options. Whether there is a mask also decides if heads are packed."""
+    return [
+        (one.read, one.args[3:], one.kwargs.get("scale"), "attn_mask" in one.kwargs)
+        for one in layers
+    ]
 
 
 def _first(span: Span) -> int:

@@ -188,7 +188,7 @@ class Watcher:
             if not subject.label:  # This happens once, so it is kept out of the budget.
                 subject.prepare()
                 start = time.perf_counter()
-            moment = Moment(entry, entry.missed, not wait, self._thinned, joins)
+            moment = Moment(entry, entry.calls, entry.missed, not wait, self._thinned, joins)
             listener = self._capture(subject, call, module, moment)
         self.budget.spend(time.perf_counter() - start, optional=bool(listener))
         return listener
@@ -225,5 +225,5 @@ class Watcher:
             if not taken:
                 self.budget.count(False)
         if self.probe:
-            stream, cycle = self.reporter.places(entry, entry.calls, entry.missed)[0]
+            stream, cycle = self.reporter.places(entry, entry.calls, entry.calls - entry.sent)[0]
             self.probe.after_cycle(stream, cycle, self._step)

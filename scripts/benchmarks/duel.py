@@ -1,8 +1,8 @@
 """Times a program against itself, finely enough to show a difference of 1%.
 
-That is less than a machine drifts, so two forks of one process take turns on one core, step by step,
-with the same weights in memory. One fork never attaches. Each fork's heap falls differently, which
-is worth a few tenths of a percent, so the duel is held several times.
+That is less than a machine drifts, so two forks of one process take turns on one core, step by
+step, with the same weights in memory. One fork never attaches. Each fork's heap falls differently,
+which is worth a few tenths of a percent, so the duel is held several times.
 """
 
 import itertools
@@ -13,12 +13,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+T = TypeVar("T")
 Pause = Callable[[], None]
 Work = Callable[[Pause], object]
 """A program that pauses before each step, and once more after the last."""
 Variant = Callable[[], AbstractContextManager[Any]]
+
+_FORKS = multiprocessing.get_context("fork")
 
 
 class Result(NamedTuple):
@@ -43,11 +46,22 @@ def duel(work: Work, variant: Variant, *, duels: int, group: int) -> Result:
     return Result(statistics.median(steps), statistics.mean(added), error)
 
 
+def forked(work: Callable[[], T]) -> T:
+    """The result of `work()` in a fork, so that this process is never attached to."""
+    ours, theirs = _FORKS.Pipe()
+    fork = _FORKS.Process(target=lambda: theirs.send(work()))
+    fork.start()
+    theirs.close()
+    result: T = ours.recv()
+    fork.join()
+    return result
+
+
 def _turns(work: Work, variant: Variant) -> Iterator[tuple[float, float]]:
-    context, pipes, forks = multiprocessing.get_context("fork"), [], []
+    pipes, forks = [], []
     for side in (nullcontext, variant):
-        ours, theirs = context.Pipe()
-        forks.append(context.Process(target=_serve, args=(work, side, theirs)))
+        ours, theirs = _FORKS.Pipe()
+        forks.append(_FORKS.Process(target=_serve, args=(work, side, theirs)))
         forks[-1].start()
         theirs.close()
         pipes.append(ours)

@@ -4,10 +4,13 @@ Each figure is wall time, from a duel with a process that never attached. The mo
 process, which only reads.
 """
 
+import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -18,7 +21,7 @@ from transformers import AutoModelForCausalLM, DynamicCache
 import monitor
 from monitor.config import Settings
 from monitor.demo.model import CopyModel
-from scripts.benchmarks.duel import Pause, Result, duel
+from scripts.benchmarks.duel import Pause, Result, Variant, duel, forked
 from scripts.benchmarks.harness import Row
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -27,28 +30,41 @@ import sys
 from monitor.config import load_settings
 from monitor.records import Frame, Pulse
 from monitor.transport.receiver import Receiver
-cycles, ended = [], False
+frames, ended = 0, False
 with Receiver(load_settings(), [sys.argv[1]]) as receiver:
     while not ended:
         for message in receiver.receive(1):
-            cycles += [message.cycle] if isinstance(message, Frame) else []
+            if isinstance(message, Frame):
+                frames, last = frames + 1, message
             ended |= isinstance(message, Pulse) and message.state != "alive"
-print(len(cycles), cycles[-1] + 1)
+print(frames / (last.cycle + 1), last.overhead or 0)
 """
 
 
+@dataclass
+class Seen:
+    """What the monitor made of a run, once it has ended."""
+
+    share: float = 0.0
+    overhead: float = 0.0
+
+
 @contextmanager
-def watched(model: torch.nn.Module, *, every_cycle: bool = True, **settings: Any) -> Iterator[None]:
-    # A side of a duel runs for half of the time, so this holds as many steps as the default does.
-    settings = {"linger": 2 * Settings().linger, "lossless": every_cycle} | settings
+def watched(model: torch.nn.Module, **settings: Any) -> Iterator[Seen]:
     with monitor.attach(model, **settings) as handle:
-        reader = subprocess.Popen(
-            [sys.executable, "-c", READER, handle.name], stdout=subprocess.PIPE
-        )
+        command, seen = [sys.executable, "-c", READER, handle.name], Seen()
+        reader = subprocess.Popen(command, stdout=subprocess.PIPE)
         assert handle.wait(60)
+        yield seen
+    seen.share, seen.overhead = map(float, reader.communicate()[0].split())
+
+
+@contextmanager
+def every_cycle(model: torch.nn.Module) -> Iterator[None]:
+    # A side of a duel runs for half of the time, so this holds as many steps as the default does.
+    with watched(model, lossless=True, linger=2 * Settings().linger) as seen:
         yield
-    frames, cycles = reader.communicate()[0].split()
-    assert frames == cycles or not every_cycle
+    assert seen.share == 1
 
 
 @contextmanager
@@ -58,13 +74,13 @@ def eager(model: Any) -> Iterator[None]:
     yield
 
 
-def decoding(model: Any, pause: Pause, *, prompt: int = 80, batch: int = 1) -> None:
+def decoding(model: Any, pause: Pause, *, batch: int = 1) -> None:
     def between_steps(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         pause()
         return scores
 
-    text = torch.randint(1000, (batch, prompt), generator=torch.Generator().manual_seed(0))
-    padded = (torch.arange(prompt) >= torch.arange(batch).flip(0)[:, None]).long()
+    text = torch.randint(1000, (batch, 80), generator=torch.Generator().manual_seed(0))
+    padded = (torch.arange(80) >= torch.arange(batch).flip(0)[:, None]).long()
     length = {"min_new_tokens": 101, "max_new_tokens": 101, "pad_token_id": 0}
     model.generate(text, attention_mask=padded, logits_processor=[between_steps], **length)
 
@@ -72,50 +88,92 @@ def decoding(model: Any, pause: Pause, *, prompt: int = 80, batch: int = 1) -> N
 def training(model: Any, pause: Pause) -> None:
     text = torch.randint(1000, (1, 64), generator=torch.Generator().manual_seed(0))
     pause()
-    for _ in range(12):
+    for _ in range(6):
         model(text, labels=text, use_cache=False).loss.backward()
         pause()
 
 
 def share(what: str, result: Result, at_most: float | None = None) -> Row:
     step, added, error = (1000 * seconds for seconds in result)
-    note = f"{added:.2f} ± {error:.2f} ms on {step:.0f} ms"
+    note = f"{added:.2f} ± {error:.2f} ms on {step:.3g} ms"
     return Row(what, 100 * added / step, "%", at_most=at_most, note=note)
 
 
 def costs(what: str, model: Any, work: Any, group: int) -> Iterator[Row]:
     for name, variant, bound in (
         ("nobody watching", monitor.attach, 1),
-        ("watched, every cycle", watched, 3),
+        ("watched, every cycle", every_cycle, 3),
         ("eager `output_attentions`", eager, None),
     ):
-        result = duel(partial(work, model), partial(variant, model), duels=6, group=group)
+        result = duel(partial(work, model), partial(variant, model), duels=5, group=group)
         yield share(f"{what}: {name}", result, bound)
 
 
-def attend(model: Any, pause: Pause, *, context: int) -> None:
-    """Decode steps on a cache of any length, which a prompt would take minutes to fill."""
+def repeat(step: Callable[[], object], seconds: float) -> float:
+    """The mean time of a step."""
+    start, steps = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < seconds:
+        step()
+        steps += 1
+    return elapsed / steps
+
+
+def shown(what: str, model: Any) -> Iterator[Row]:
+    """What the dashboard would say of generation, with and without the budget."""
+
+    def watch(**settings: Any) -> Seen:
+        with watched(model, **settings) as seen:
+            repeat(partial(decoding, model, lambda: None), 30)
+        return seen
+
+    overhead = forked(partial(watch, lossless=True)).overhead
+    yield Row(f"{what}: the overhead shown with every cycle", 100 * overhead, "%")
+    yield Row(f"{what}: cycles sent under the default budget", 100 * forked(watch).share, "%")
+
+
+@torch.no_grad()
+def capture_time(model: Any, context: int) -> float:
+    """A decode step's capture by its own clock, since a long context's step varies by far more."""
     cache, config = DynamicCache(), model.config
     for layer in range(config.num_hidden_layers):
         cache.update(*torch.randn(2, 1, config.num_key_value_heads, context, 64), layer)
-    pause()
-    for _ in range(60):
-        with torch.no_grad():
-            model(torch.ones(1, 1, dtype=torch.long), cache=cache)
-        pause()
+    step = partial(model, torch.ones(1, 1, dtype=torch.long), cache=cache)
+    with watched(model, lossless=True, linger=0) as seen:  # Or slower steps would linger less.
+        seconds = repeat(step, 10)
+    return seen.overhead * seconds
 
 
-def under_budget(what: str, model: Any, work: Any) -> Row:
-    """A side of a duel runs for half of the time, so half of the budget stands for all of it."""
-    variant = partial(watched, model, every_cycle=False, budget=Settings().budget / 2)
-    return share(f"{what}, thinned by the budget", duel(work, variant, duels=3, group=10))
+def fast_steps() -> Row:
+    """The budget earns credit while the other side of a duel runs, so these run one by one."""
+    model, text = CopyModel(), torch.randint(48, (4, 64))
+
+    def step_time(variant: Variant) -> float:
+        with variant():
+            # The first seconds spend the credit that a monitor starts with.
+            return [repeat(lambda: model(text).sum().backward(), 4) for _ in range(2)][-1]
+
+    sides = nullcontext, partial(watched, model)
+    pairs = [[forked(partial(step_time, side)) for side in sides] for _ in range(4)]
+    added = [thinned - plain for plain, thinned in pairs]
+    result = Result(
+        pairs[0][0], statistics.mean(added), statistics.stdev(added) / len(added) ** 0.5
+    )
+    return share("The demo model under the default budget", result)
 
 
 def run() -> Iterator[Row]:
     import_module("monitor.producer.handle")  # Once, rather than in every fork.
-    smol, gpt2 = (
-        AutoModelForCausalLM.from_pretrained(n, dtype=torch.float32) for n in (SMOL, GPT2)
-    )
-    yield from costs("SmolLM2-135M decoding", smol, decoding, 10)
-    yield from costs("GPT-2 decoding", gpt2, decoding, 10)
+    load = partial(AutoModelForCausalLM.from_pretrained, dtype=torch.float32)
+    smol, gpt2 = load(SMOL), load(GPT2)
+    for what, model in ("GPT-2 decoding", gpt2), ("SmolLM2-135M decoding", smol):
+        yield from costs(what, model, decoding, 10)
+        yield from shown(what, model)
+    padded = duel(partial(decoding, smol, batch=4), partial(every_cycle, smol), duels=4, group=10)
+    yield share("SmolLM2-135M, a padded batch of 4: watched, every cycle", padded)
+    for context in (128, 8192):
+        seconds = forked(partial(capture_time, smol, context))
+        yield Row(
+            f"SmolLM2-135M, capturing a step alone at {context:,} tokens", 1e3 * seconds, "ms"
+        )
     yield from costs("GPT-2 training step", gpt2.train(), training, 1)
+    yield fast_steps()

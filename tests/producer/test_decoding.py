@@ -12,7 +12,11 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import asdict
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
+from monitor.producer import stride
+from monitor.producer.linger import Linger
 from monitor.producer.outline import Sketch
 from monitor.producer.stretch import Stretch
 from tests.producer.rig import (
@@ -129,6 +133,132 @@ def test_a_step_that_skips_layers_is_left_out_and_the_later_ones_are_captured():
     assert_window(seen.windows()[-1].blocks[0], eager(model, text)[:8], 2)
 
 
+def assert_as_the_plain_route(model, program, **settings):
+    def run():
+        with watching(model, tokenizer=str, **settings) as seen:
+            return list(program()), seen
+
+    outputs, seen = run()
+    with mock.patch.object(Sketch, "outline", return_value=None):
+        plain_outputs, plain = run()
+    assert_identical(outputs, plain_outputs)
+    assert [frame.cycle for frame in seen.frames()] == [frame.cycle for frame in plain.frames()]
+    for ours, theirs in zip(seen.windows(), plain.windows(), strict=True):
+        assert (ours.layers, ours.growing) == (theirs.layers, theirs.growing)
+        for block, expected in zip(ours.blocks, theirs.blocks, strict=True):
+            for field, value in asdict(expected).items():
+                if isinstance(value, np.ndarray):
+                    np.testing.assert_allclose(getattr(block, field), value, atol=1e-3, strict=True)
+                elif field != "sequence":
+                    assert getattr(block, field) == value
+
+
+@pytest.mark.parametrize("change", ["evict", "take back", "round"])
+def test_a_hook_that_changes_the_cache_during_a_step(change):
+    model = decoder("gpt2")
+
+    def hook(module, args, kwargs, output):
+        for layer in kwargs["cache"].layers if kwargs["cache"].get_seq_length() > 9 else ():
+            layer.keys, layer.values = (
+                {
+                    "evict": torch.cat([one[:, :, :-4], one[:, :, -3:]], 2),
+                    "take back": one[:, :, :-1],
+                    "round": one.round(),
+                }[change]
+                for one in (layer.keys, layer.values)
+            )
+
+    model.register_forward_hook(hook, with_kwargs=True)
+    assert_as_the_plain_route(
+        model, lambda: steps(model, ids(1, 20), transformers.DynamicCache()), window=8
+    )
+
+
+def swapped_in_place(model, texts):
+    cache = transformers.DynamicCache()
+    with torch.inference_mode():
+        yield from steps(model, texts[:, :10], cache)
+        for layer in cache.layers:
+            layer.keys.copy_(layer.keys.flip(0)), layer.values.copy_(layer.values.flip(0))
+        yield from steps(model, texts.flip(0), cache, 10)
+
+
+def test_an_edit_in_place_is_noticed_under_inference_mode():
+    model = decoder("gpt2")
+    assert_as_the_plain_route(model, lambda: swapped_in_place(model, ids(2, 14)), window=8)
+
+
+def test_on_a_gpu_such_an_edit_costs_steps_and_gives_no_wrong_row(monkeypatch):
+    monkeypatch.setattr(stride, "readable", lambda device: False)
+    model, texts = decoder("gpt2"), ids(2, 60)
+    with watching(model, window=8, linger=1, tokenizer=str) as seen:
+        list(swapped_in_place(model, texts))
+    maps = [eager(model, text[None]) for text in texts]
+    for frame in seen.windows():
+        (block,) = frame.blocks
+        assert_window(block, maps[frame.cycle >= 10], block.size, end=frame.cycle + 1)
+    assert block.tokens == tuple(map(str, texts[1, -8:].tolist()))
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        lambda: sdpa_kernel(SDPBackend.MATH),
+        lambda: torch.device("cpu"),
+        lambda: FlopCounterMode(display=False),
+    ],
+    ids=["math", "device", "flops"],
+)
+def test_one_step_under_another_mode(mode):
+    model, text = decoder("grouped queries"), ids(1, 14)
+
+    def program():
+        cache = transformers.DynamicCache()
+        yield from steps(model, text[:, :7], cache)
+        with mode():
+            yield from steps(model, text[:, :8], cache, 7)
+        yield from steps(model, text, cache, 8)
+
+    assert_as_the_plain_route(model, program, window=8)
+
+
+def test_steps_linger_under_a_default_device_and_dtype():
+    model, mask = decoder("gpt2"), torch.tensor([[0, 1, 1], [1, 1, 1]])
+    torch.set_default_dtype(torch.float64)
+    try:
+        with stretches() as sizes, watching(model), torch.device("cpu"):
+            generate(model, ids(2, 3), 12, attention_mask=mask)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert sum(sizes) == 9
+
+
+def test_ctrl_c_while_held_steps_are_sent_loses_only_one():
+    def label(position, _):
+        if position == 5:
+            raise KeyboardInterrupt
+
+    model = decoder("gpt2")
+    # No timer, since only the main thread is ever interrupted.
+    with (
+        mock.patch.object(Linger, "_start_timer"),
+        watching(model, groups=label, linger=1) as seen,
+        pytest.raises(KeyboardInterrupt),
+        stretches() as sizes,
+    ):
+        list(steps(model, ids(1, 60), transformers.DynamicCache()))
+    ends = [frame.blocks[0].end for frame in seen.frames()]
+    assert ends == [end for end in range(1, 4 + sum(sizes)) if end != 6]
+
+
+def test_a_probe_is_told_the_cycle_that_has_just_run():
+    model, probe = decoder("gpt2"), mock.Mock()
+    with watching(model) as seen:
+        seen.handle._watcher.probe = probe
+        generate(model, ids(1, 3), 12)
+    assert [call.args[1] for call in probe.after_cycle.call_args_list] == list(range(12))
+
+
 MODELS = {
     "gpt2": ("gpt2", {}),
     "scaled by layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
@@ -193,24 +323,6 @@ def test_whatever_is_done_to_the_cache_the_frames_are_those_of_the_plain_route(
     kind, config = MODELS[name]
     model = tiny(kind, **config)
     actions = [one for action, count in actions for one in (("steps", count), (action, 0))]
-
-    def run():
-        with watching(model, tokenizer=str, **settings) as seen:
-            return list(converse(model, CACHES[cache](model.config), pads, actions)), seen
-
-    outputs, seen = run()
-    with mock.patch.object(Sketch, "outline", return_value=None):
-        plain_outputs, plain = run()
-    assert_identical(outputs, plain_outputs)
-    for ours, theirs in zip(seen.windows(), plain.windows(), strict=True):
-        assert (ours.cycle, ours.layers, ours.growing) == (
-            theirs.cycle,
-            theirs.layers,
-            theirs.growing,
-        )
-        for block, expected in zip(ours.blocks, theirs.blocks, strict=True):
-            for field, value in asdict(expected).items():
-                if isinstance(value, np.ndarray):
-                    np.testing.assert_allclose(getattr(block, field), value, atol=1e-3, strict=True)
-                elif field != "sequence":
-                    assert getattr(block, field) == value
+    assert_as_the_plain_route(
+        model, lambda: converse(model, CACHES[cache](model.config), pads, actions), **settings
+    )
