@@ -199,5 +199,5 @@ def additive(mask: Tensor | None, batch: int, queries: int, keys: int) -> Bias |
     return lambda sample, rows, columns: as_bias(full[sample][:, rows, columns])
 
 
-def as_bias(mask: Tensor) -> Tensor:
-    return torch.where(mask, 0.0, -torch.inf) if mask.dtype == torch.bool else mask
+def as_bias(mask: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.where(mask, 0.0, -torch.inf).to(dtype) if mask.dtype == torch.bool else mask

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from msgspec import Struct
@@ -22,12 +22,17 @@ from torch.nn import Module
 
 from monitor.producer.attention import Attention
 
+if TYPE_CHECKING:
+    from monitor.producer.shortcut import Shortcut
+
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 Read = Callable[[tuple[Any, ...], dict[str, Any], Any], Attention | None]
 
 _SLOT = "_compiled_call_impl"
 _DIRECT = "<phi-monitor>"
+_GO_BETWEENS = ("__torch_function__", "_stand_in_for_sdpa")
+"""What may come between a kernel and its caller: a mode such as a default device, or a shortcut."""
 _ENTRY_CODE = Module._wrapped_call_impl.__code__
 _CALL_CODE = Module._call_impl.__code__
 
@@ -57,6 +62,9 @@ class Heard(Struct):
 class Listener(Protocol):
     """One outermost call, while it runs."""
 
+    shortcut: "Shortcut | None"
+    """Makes the call, if it can be heard without the kernels' wrappers."""
+
     def hear(self, heard: Heard, /) -> None:
         """A kernel has just returned. Never raises."""
 
@@ -67,7 +75,7 @@ class Listener(Protocol):
 class Watcher(Protocol):
     @property
     def listens(self) -> bool:
-        """Whether any call may be captured now."""
+        """Whether any call may need the kernels' wrappers now."""
 
     def claims(self, module: Module) -> bool: ...
 
@@ -164,8 +172,8 @@ def overhear(
         result = kernel(*args, **kwargs)
         if listener:
             caller = sys._getframe(2)
-            if caller.f_code.co_name == "__torch_function__":  # As under `set_default_device`.
-                caller = caller.f_back or caller
+            while caller.f_code.co_name in _GO_BETWEENS and caller.f_back:
+                caller = caller.f_back
             listener.hear(Heard(read, args, kwargs, result, caller.f_code.co_name))
     finally:
         thread.listener = listener
@@ -241,6 +249,8 @@ def _run(watcher: Watcher, module: Module, call: Any, /, *args: Any, **kwargs: A
         thread.interruption = None
         raise error
     cycle = _begin(watcher, module, args, kwargs)
+    if cycle.listener and cycle.listener.shortcut:
+        call = partial(cycle.listener.shortcut.run, call)
     try:
         thread.inside, thread.listener = True, cycle.listener
         output = call(*args, **kwargs)

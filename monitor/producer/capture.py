@@ -2,13 +2,14 @@
 
 import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from monitor.producer import blind, calls
 from monitor.producer.calls import Heard
 from monitor.producer.courier import Parcel
 from monitor.producer.cycle import Cycle
+from monitor.producer.shortcut import Shortcut
 from monitor.producer.stack import Stack, Taken
 from monitor.producer.streams import Moment
 from monitor.producer.subject import Subject
@@ -23,6 +24,7 @@ class Capture(ABC):
     watcher: "Watcher"
     label: Labeller
     moment: Moment
+    shortcut: Shortcut | None = field(default=None, init=False)
 
     @abstractmethod
     def _report(self, output: Any) -> bool:
@@ -85,7 +87,7 @@ class CallCapture(Capture):
         self.watcher.lookout.heard = True
         if self._send(stacks, output) and len(stacks) == 1:
             outline = self.cycle.sketch.outline(stacks[0], self.cycle.call)
-            self.watcher.decodings.learn(self.moment.entry, stacks[0].context, outline)
+            self.watcher.decodings.learn(self.moment.entry, stacks[0], outline)
         return True
 
     def _saw_nothing(self) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from monitor.producer import calls
 from monitor.producer.calls import Call
 from monitor.producer.layout import original
+from monitor.producer.spans import readable
 
 _IDS = ("input_ids", "idx", "ids", "tokens", "x")
 _INTEGERS = (torch.int64, torch.int32)
@@ -77,7 +78,10 @@ class Context:
         if isinstance(mask, Tensor) and mask.ndim == 2:
             return mask[sample].count_nonzero()
         if isinstance(positions, Tensor) and positions.ndim == 2:
-            return positions[sample % len(positions), -1] + 1
+            row = sample % positions.shape[0]
+            if positions.shape[1] == 1 and readable(positions.device):  # Spares a step three ops.
+                return int(torch.func.debug_unwrap(positions).tolist()[row][0]) + 1
+            return positions[row, -1] + 1
         if self.cache is None or mask is not None:
             return None
         length: int | Tensor = self.cache.get_seq_length()

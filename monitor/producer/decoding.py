@@ -5,6 +5,7 @@ they end, and where a stride can follow their window, they linger and are worked
 """
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,6 +17,8 @@ from monitor.producer.capture import Capture
 from monitor.producer.context import Context
 from monitor.producer.courier import Parcel
 from monitor.producer.outline import Outline
+from monitor.producer.shortcut import Shortcut
+from monitor.producer.stack import Stack
 from monitor.producer.streams import Entry
 from monitor.producer.stride import Stride
 
@@ -26,6 +29,7 @@ class Decoding:
 
     entry: Entry
     outline: Outline
+    shortcut: Shortcut
     stride: Stride | None = None
     missed: int = 0
     """The entry's count when the stride began."""
@@ -36,12 +40,14 @@ class Decoding:
 class Decodings:
     """One for each live cache."""
 
-    def __init__(self) -> None:
+    def __init__(self, attempt: Callable[..., None]) -> None:
+        self._attempt = attempt
         self._by_cache: weakref.WeakKeyDictionary[Any, Decoding] = weakref.WeakKeyDictionary()
 
-    def learn(self, entry: Entry, context: Context, outline: Outline | None) -> None:
+    def learn(self, entry: Entry, stack: Stack, outline: Outline | None) -> None:
         if outline and entry.repeats:
-            self._by_cache[context.cache_identity(None)] = Decoding(entry, outline)
+            shortcut = Shortcut(stack.device, self._attempt)
+            self._by_cache[stack.context.cache_identity(None)] = Decoding(entry, outline, shortcut)
 
     def continued(self, entry: Entry, call: Call) -> tuple[Decoding, Context] | None:
         """The decoding of which `call` is the next step."""
@@ -72,6 +78,7 @@ class StepCapture(Capture):
 
     def __post_init__(self) -> None:
         self.hear = self._heard.append  # Not a method, which would cost a frame for each layer.
+        self.shortcut = self.decoding.shortcut if self.decoding.shortcut.is_open else None
 
     def _report(self, output: Any) -> bool:
         decoding = self.decoding

@@ -11,19 +11,17 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from monitor.producer import calls, readers, threads
-from monitor.producer.attention import Attention
-from monitor.producer.readers import READERS, Arguments, Projected, Reader, bind, read_softmax
+from monitor.producer.readers import READERS, Projected, op_named, read_call, read_softmax
 
 _KEY = "BackendSelect"
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-_RETRY_SECONDS = 1.0
+_RETRY_SECONDS = 0.1
 
 
 class Wrappers:
@@ -31,33 +29,33 @@ class Wrappers:
 
     def __init__(self) -> None:
         self.calls = 0
-        self._library: torch.library.Library | None = None
+        self.installed: torch.library.Library | None = None
         self._kept: list[Any] = []
         self._lock = threading.RLock()
         self._refused = -math.inf
 
     def install(self) -> None:
-        if self._library:
+        if self.installed:
             return
         with self._lock:
-            if self._library:
+            if self.installed:
                 return
             library = torch.library.Library("aten", "IMPL")
             for op, kernel in _kernels():
                 library.impl(op, kernel, _KEY, with_keyset=True)
-            self._library = library
+            self.installed = library
 
     def remove(self) -> None:
         """Unless they are needed, or another thread may be on its way into one, and would crash."""
-        if not self._library or time.monotonic() < self._refused + _RETRY_SECONDS:
+        if not self.installed or time.monotonic() < self._refused + _RETRY_SECONDS:
             return
         with self._lock:
             if any(watcher.listens for watcher in calls.watchers) or not threads.others_wait():
                 self._refused = time.monotonic()
-            elif library := self._library:
+            elif library := self.installed:
                 # A signal handler may have been called from inside one, which must outlive this.
                 self._kept = [torch.library.get_kernel(op, _KEY) for op, _ in _kernels()]
-                self._library = None
+                self.installed = None
                 library._destroy()
 
     def renew_lock(self) -> None:
@@ -70,18 +68,12 @@ os.register_at_fork(after_in_child=wrappers.renew_lock)
 
 @cache
 def _kernels() -> list[tuple[Any, Callable[..., Any]]]:
-    ops = [
-        attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten) for name in READERS
-    ]
-    return [(op, _wrap(op, reader)) for op, reader in zip(ops, READERS.values(), strict=True)]
+    return [(op_named(name), _wrap(name)) for name in READERS]
 
 
-def _wrap(op: Any, reader: Reader) -> Callable[..., Any]:
-    named = bind(op)
-    redispatch, thread = op._handle.redispatch_boxed, calls.thread
-
-    def read(args: tuple[Any, ...], kwargs: Arguments, result: Any) -> Attention | None:
-        return reader(named(args, kwargs), result)
+def _wrap(name: str) -> Callable[..., Any]:
+    reader, read = READERS[name], read_call(name)
+    redispatch, thread = op_named(name)._handle.redispatch_boxed, calls.thread
 
     @calls.uncompiled
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:

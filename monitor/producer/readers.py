@@ -1,7 +1,8 @@
 """Reads the attention out of one call of each of PyTorch's kernels."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from monitor.producer.layout import as_heads
 Arguments = dict[str, Any]
 Reader = Callable[[Arguments, Any], Attention | None]
 
+CPU_FLASH = "_scaled_dot_product_flash_attention_for_cpu"
 _VALUES = ("v", "value", "values", "value_states", "value_layer", "xv")
 
 
@@ -129,7 +131,7 @@ def _of_sample(bias: Any, sample: int, _: int, rows: Tensor, columns: Tensor) ->
 
 
 READERS: dict[str, Reader] = {
-    "_scaled_dot_product_flash_attention_for_cpu": read_fused,
+    CPU_FLASH: read_fused,
     "_scaled_dot_product_efficient_attention": read_fused,
     "_scaled_dot_product_cudnn_attention": read_fused,
     "_scaled_dot_product_flash_attention": read_cuda_flash,
@@ -144,6 +146,17 @@ READERS: dict[str, Reader] = {
 def shows_its_softmax(inputs: Tensor) -> bool:
     """Whether the fast path will compute a whole map, which is then read in place of it."""
     return inputs.is_cpu
+
+
+def op_named(name: str) -> Any:
+    return attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten)
+
+
+@cache
+def read_call(name: str) -> calls.Read:
+    """The reader of an op, taking the arguments as the op does."""
+    named, reader = bind(op_named(name)), READERS[name]
+    return lambda args, kwargs, result: reader(named(args, kwargs), result)
 
 
 def bind(op: Any) -> Callable[[Any, Arguments], Arguments]:

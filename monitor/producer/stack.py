@@ -110,7 +110,7 @@ class Stack:
     ) -> None:
         self.known, self.causal, self.context = known, causal, context
         self.batch, self.queries, self.keys = first.batch, first.queries, first.keys
-        self.cached = first.keys > first.queries
+        self.cached, self.device = first.keys > first.queries, first.device
         self.window = settings.window or (DECODER_WINDOW if causal else ENCODER_WINDOW)
         self.looks_ahead: Tensor | None = None
         self.depth = 0

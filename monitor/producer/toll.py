@@ -23,6 +23,8 @@ class Toll:
         self._seconds, self._turn, self._counted = 0.0, 0, wrappers.calls
 
     def sample(self) -> None:
+        if not wrappers.installed:
+            return
         self._turn += 1
         if self._turn > _SAMPLES and self._turn % _EVERY:
             return

@@ -60,7 +60,7 @@ class Watcher:
         self.budget = Budget(settings.budget, time.perf_counter())
         self.reporter = Reporter(self.channel, self.budget, settings.linger, self.fail)
         self.toll = Toll()
-        self.decodings = Decodings()
+        self.decodings = Decodings(self.attempt)
         self._starting = threading.Lock()
         self._started = self.failed = self._thinned = self._was_watched = False
         self._captured = math.inf
@@ -94,7 +94,8 @@ class Watcher:
             else:
                 self._was_watched = False
             if listener:
-                self._captured = time.monotonic()
+                self._captured = -math.inf if listener.shortcut else time.monotonic()
+            if listener and not listener.shortcut:
                 wrappers.install()
             else:
                 wrappers.remove()

@@ -3,6 +3,7 @@
 import copy
 import threading
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ import transformers
 
 import monitor
 from monitor.config import load_settings
+from monitor.producer import kernels, shortcut, threads
 from monitor.records import Event, Frame, Pulse, Scalars
 from monitor.transport.receiver import Receiver
 from monitor.window import Assembler
@@ -101,6 +103,34 @@ def watching(model=None, *, events=False, **settings):
     with listening(monitor.attach(model, **{"lossless": True} | settings)) as seen:
         yield seen
     assert events or not seen.events
+
+
+@contextmanager
+def shortcuts():
+    """As in a process that no other test has run in. Yields the kernel that shortcuts call."""
+    torch.compiler.reset()
+    with (
+        mock.patch.object(threads, "others_wait", return_value=True),
+        mock.patch.object(kernels, "_RETRY_SECONDS", 0),
+        mock.patch.object(shortcut, "_KERNEL", Counted(shortcut._KERNEL)) as kernel,
+    ):
+        yield kernel
+
+
+class Counted:
+    """Unlike a mock, keeps no argument alive."""
+
+    def __init__(self, function):
+        self.function, self.calls = function, 0
+
+    def __call__(self, *args, **kwargs):
+        self.calls += 1
+        return self.function(*args, **kwargs)
+
+
+def steps(model, text, cache, start=0):
+    for position in range(start, text.shape[1]):
+        yield model(text[:, position : position + 1], cache=cache).logits
 
 
 def tiny(kind, auto="AutoModelForCausalLM", attention="sdpa", **config):

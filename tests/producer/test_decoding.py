@@ -18,6 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from monitor.producer import stride
 from monitor.producer.linger import Linger
 from monitor.producer.outline import Sketch
+from monitor.producer.shortcut import Shortcut
 from monitor.producer.stretch import Stretch
 from tests.producer.rig import (
     MIXED,
@@ -27,10 +28,19 @@ from tests.producer.rig import (
     eager,
     generate,
     ids,
+    shortcuts,
+    steps,
     tiny,
     watching,
 )
 from tests.support import wait_for
+
+
+@pytest.fixture(autouse=True, scope="module", params=["shortcut", "wrappers"])
+def route(request):
+    closed = mock.patch.object(Shortcut, "is_open", False)
+    with shortcuts() if request.param == "shortcut" else closed:
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -50,11 +60,6 @@ def stretches():
 
     with mock.patch.object(Stretch, "_work_out", counted):
         yield sizes
-
-
-def steps(model, text, cache, start=0):
-    for position in range(start, text.shape[1]):
-        yield model(text[:, position : position + 1], cache=cache).logits
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

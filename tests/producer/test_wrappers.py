@@ -38,6 +38,16 @@ with watching(model, every=3) as seen:
 assert [(frame.cycle, frame.heads) for frame in seen.frames()] == [(0, (2, 2)), (3, (2, 2))]
 """
 
+DECODING_ON_THE_CPU = """
+model, states = decoder("gpt2"), []
+model.lm_head.register_forward_hook(lambda *_: (states.append(wrapped()), time.sleep(0.02))[1])
+with watching(model) as seen:
+    for _ in range(2):
+        generate(model, text, 10)
+assert states[:2] == states[10:12] == [True, True] and not (states[9] or states[19])
+assert len(seen.frames()) == 20
+"""
+
 ANOTHER_MODEL_IS_WATCHED = """
 other = Decoder()
 with watching(other), monitor.attach(model):
@@ -79,6 +89,7 @@ assert False in states
     [
         "IDLE",
         "BETWEEN_CYCLES",
+        "DECODING_ON_THE_CPU",
         "ANOTHER_MODEL_IS_WATCHED",
         "ANOTHER_THREAD_COMPUTES",
         "THREADS_THAT_COME_AND_GO",
