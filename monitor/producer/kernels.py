@@ -29,34 +29,39 @@ class Wrappers:
 
     def __init__(self) -> None:
         self.calls = 0
-        self.installed: torch.library.Library | None = None
+        self.installed = False
+        self._library: torch.library.Library | None = None
         self._kept: list[Any] = []
         self._lock = threading.RLock()
         self._refused = -math.inf
 
     def install(self) -> None:
+        """Like `remove`, this goes on from wherever Ctrl-C left either."""
         if self.installed:
             return
         with self._lock:
-            if self.installed:
-                return
-            library = torch.library.Library("aten", "IMPL")
+            if self._library is None or self._library.m is None:
+                self._library = torch.library.Library("aten", "IMPL")
             for op, kernel in _kernels():
-                library.impl(op, kernel, _KEY, with_keyset=True)
-            self.installed = library
+                if not _is_wrapped(op):
+                    self._library.impl(op, kernel, _KEY, with_keyset=True, allow_override=True)
+            self.installed = True
 
     def remove(self) -> None:
         """Unless they are needed, or another thread may be on its way into one, and would crash."""
-        if not self.installed or time.monotonic() < self._refused + _RETRY_SECONDS:
+        if not self._library or time.monotonic() < self._refused + _RETRY_SECONDS:
             return
         with self._lock:
-            if any(watcher.listens for watcher in calls.watchers) or not threads.others_wait():
+            needed = any(watcher.listens or calls.thread.inside for watcher in calls.watchers)
+            if needed or not threads.others_wait():
                 self._refused = time.monotonic()
-            elif library := self.installed:
+            elif self._library:
                 # A signal handler may have been called from inside one, which must outlive this.
-                self._kept = [torch.library.get_kernel(op, _KEY) for op, _ in _kernels()]
-                self.installed = None
-                library._destroy()
+                wrapped = (op for op, _ in _kernels() if _is_wrapped(op))
+                self._kept = [torch.library.get_kernel(op, _KEY) for op in wrapped]
+                self.installed = False
+                self._library._destroy()
+                self._library = None
 
     def renew_lock(self) -> None:
         self._lock = threading.RLock()
@@ -69,6 +74,10 @@ os.register_at_fork(after_in_child=wrappers.renew_lock)
 @cache
 def _kernels() -> list[tuple[Any, Callable[..., Any]]]:
     return [(op_named(name), _wrap(name)) for name in READERS]
+
+
+def _is_wrapped(op: Any) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _KEY)
 
 
 def _wrap(name: str) -> Callable[..., Any]:

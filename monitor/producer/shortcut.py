@@ -1,9 +1,12 @@
-"""Hears a decode step on the CPU without the kernels' wrappers, which cost as much as all the rest.
+"""Hears a decode step on the CPU without the kernels' wrappers, which are a third of its cost.
 
 A wrapper moves every argument into Python and back, through code that the model's weights have
-pushed out of the processor's caches. So for the length of a step, `F.scaled_dot_product_attention`
-asks PyTorch which kernel it would run, runs that one, and keeps the row sums that PyTorch drops.
-A call that PyTorch might treat in any other way is left to it, and to the wrappers from then on.
+pushed out of the processor's caches. So for the length of a step, transformers calls a stand-in
+for sdpa. It asks PyTorch which kernel it would run, runs that one, and keeps the row sums that
+PyTorch drops. A call that PyTorch might treat in any other way is left to it, and to the wrappers.
+
+Only the one module of transformers that calls sdpa sees the stand-in. In `torch.nn.functional`, it
+would mislead TorchScript and any mode that asks `func is F.scaled_dot_product_attention`.
 """
 
 import sys
@@ -19,7 +22,6 @@ from torch._C import (
     _len_torch_dispatch_stack,
     _len_torch_function_stack,
 )
-from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 from torch.nn.attention import SDPBackend
 
@@ -31,48 +33,62 @@ from monitor.producer.readers import CPU_FLASH, read_call
 _SDPA, _CHOICE = torch._C._nn.scaled_dot_product_attention, torch._fused_sdp_choice
 _KERNEL, _READ = getattr(torch, CPU_FLASH), read_call(CPU_FLASH)
 _FLASH = SDPBackend.FLASH_ATTENTION.value
+_CALLER, _DYNAMO = "transformers.integrations.sdpa_attention", "torch._dynamo"
 
 
 class Shortcut:
     """For the steps on one cache. `attempt` keeps our failures from the host."""
 
     def __init__(self, device: torch.device, attempt: Callable[..., None]) -> None:
-        self._fits, self._attempt = device.type == "cpu", attempt
+        self._attempt = attempt
+        self._fits = device.type == "cpu" and {_CALLER, _DYNAMO} <= sys.modules.keys()
+        if self._fits:
+            handler = torch._dynamo.callback.callback_handler
+            if _before_compiling not in handler.start_callbacks:
+                handler.register_start_callback(_before_compiling)
 
     @property
     def is_open(self) -> bool:
-        """Compiled code checks that the function is still PyTorch's, and would compile again."""
-        dynamo = sys.modules.get("torch._dynamo.convert_frame")
-        compiled = dynamo is not None and dynamo.output_codes.seen
-        return self._fits and not compiled and functional.scaled_dot_product_attention is _SDPA
+        """Not once anything is compiled, since its guards would see the stand-in and recompile."""
+        return self._fits and not torch._dynamo.convert_frame.input_codes.seen
+
+    def close(self) -> None:
+        """The wrappers hear the rest of this step, and all later ones."""
+        self._fits = False
+        self._attempt(wrappers.install)
 
     @partial(calls.uncompiled, callees=False)
     def run(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        own = self._stand_in_for_sdpa
-        # A busy thread keeps the wrappers in. It may also have come here first.
-        if wrappers.installed or functional.scaled_dot_product_attention is not _SDPA:
-            self._attempt(wrappers.install)
+        caller = vars(sys.modules[_CALLER])
+        if caller.get("torch") is not torch:  # Another thread is in the middle of such a step.
+            self.close()
+        if wrappers.installed:  # A busy thread, or another watched model, keeps them in.
             return call(*args, **kwargs)
         try:
-            functional.scaled_dot_product_attention = own
+            caller["torch"] = _TORCH
             return call(*args, **kwargs)
         finally:
-            if functional.scaled_dot_product_attention is own:
-                functional.scaled_dot_product_attention = _SDPA
+            caller["torch"] = torch
 
-    @calls.uncompiled
-    def _stand_in_for_sdpa(self, *args: Any, **options: Any) -> Any:
-        listener = None if is_dynamo_compiling() else calls.thread.listener
-        if listener is None or listener.shortcut is not self or wrappers.installed:
-            return _SDPA(*args, **options)
-        if (given := _for_kernel(args, **options)) is None:
-            self._fits = False
-            self._attempt(wrappers.install)
-            return _SDPA(*args, **options)
-        output, lse = _KERNEL(*args, **given)
-        caller = sys._getframe(1).f_code.co_name
-        listener.hear(calls.Heard(_READ, args[:2], given, (None, lse), caller))
-        return output
+
+def _before_compiling(_: object) -> None:
+    """Compiling is lazy, so it may begin in the middle of a step."""
+    if (caller := vars(sys.modules[_CALLER])).get("torch") is _TORCH:
+        wrappers.install()
+        caller["torch"] = torch
+
+
+@calls.uncompiled
+def _stand_in_for_sdpa(*args: Any, **options: Any) -> Any:
+    listener = calls.thread.listener
+    if listener and listener.shortcut and not wrappers.installed:
+        if given := _for_kernel(args, **options):
+            output, lse = _KERNEL(*args, **given)
+            caller = sys._getframe(1).f_code.co_name
+            listener.hear(calls.Heard(_READ, args[:2], given, (None, lse), caller))
+            return output
+        listener.shortcut.close()
+    return functional.scaled_dot_product_attention(*args, **options)
 
 
 def _for_kernel(
@@ -87,9 +103,10 @@ def _for_kernel(
 ) -> dict[str, Any] | None:
     """The options with which PyTorch would hand `args` straight to the kernel, if it would."""
     if (
-        (unknown or dropout_p or is_causal or len(args) != 3)
+        functional.scaled_dot_product_attention is not _SDPA
+        or (unknown or dropout_p or is_causal or len(args) != 3)
         or not (type(args[0]) is type(args[1]) is type(args[2]) is Tensor and args[0].is_cpu)
-        or not (attn_mask is None or type(attn_mask) is Tensor)
+        or not (attn_mask is None or _is_plain_mask(attn_mask, args[0]))
         or (_len_torch_function_stack() or _len_torch_dispatch_stack())
         or (_is_any_autocast_enabled() or _are_functorch_transforms_active())
         or _CHOICE(*args, attn_mask, scale=scale, enable_gqa=enable_gqa) != _FLASH
@@ -98,3 +115,21 @@ def _for_kernel(
     if attn_mask is None:
         return {"scale": scale}
     return {"scale": scale, "attn_mask": as_bias(attn_mask, args[0].dtype)}
+
+
+def _is_plain_mask(mask: Any, query: Tensor) -> bool:
+    return type(mask) is Tensor and mask.dtype in (torch.bool, query.dtype)
+
+
+class _Except:
+    """A module, but for some of its attributes."""
+
+    def __init__(self, module: object, **own: object) -> None:
+        vars(self).update(own, _module=module)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+_FUNCTIONAL = _Except(functional, scaled_dot_product_attention=_stand_in_for_sdpa)
+_TORCH = _Except(torch, nn=_Except(torch.nn, functional=_FUNCTIONAL))

@@ -52,7 +52,7 @@ class Sample(NamedTuple):
         weights, seen = np.asarray(self.weights), list(map(int, self.seen))
         end = max(*seen, 0 if self.length is None else int(self.length))
         rows, keys = min(int(self.fresh), weights.shape[1]), min(end, weights.shape[2])
-        if not rows:
+        if not (rows and keys):
             return None
         sink = np.asarray(self.sink)[:, -rows:].copy()
         if min(seen) < end:  # A sliding layer's first key is no longer the first token.

@@ -63,14 +63,14 @@ class Watcher:
         self.decodings = Decodings(self.attempt)
         self._starting = threading.Lock()
         self._started = self.failed = self._thinned = self._was_watched = False
-        self._captured = math.inf
+        self._wrapped_call = math.inf
         self._latest: Entry | None = None
         self._step: int | None = None
         self.lookout = blind.Lookout(self.channel, self._announce)
 
     @property
     def listens(self) -> bool:
-        recent = time.monotonic() < self._captured + _LULL_SECONDS
+        recent = time.monotonic() < self._wrapped_call + _LULL_SECONDS
         return recent and self.channel.watched and not self.failed
 
     def claims(self, module: Module) -> bool:
@@ -93,11 +93,12 @@ class Watcher:
                 listener = None if self.failed else self._begin(call, sender.joins)
             else:
                 self._was_watched = False
-            if listener:
-                self._captured = -math.inf if listener.shortcut else time.monotonic()
             if listener and not listener.shortcut:
+                self._wrapped_call = time.monotonic()
                 wrappers.install()
             else:
+                if listener:  # Many more such steps will follow, so no lull is waited for.
+                    self._wrapped_call = -math.inf
                 wrappers.remove()
             return listener
         except Exception as error:

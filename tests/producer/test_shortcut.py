@@ -1,7 +1,7 @@
 """A decode step that runs PyTorch's kernel itself gives the model just what PyTorch would have."""
 
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from unittest import mock
 
@@ -11,9 +11,14 @@ import transformers
 from torch._dynamo.testing import CompileCounter
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
+from transformers.integrations import sdpa_attention
 
+import monitor
+from monitor.config import load_settings
 from monitor.producer import threads
+from monitor.transport.receiver import Receiver
 from tests.producer.rig import (
     assert_identical,
     assert_window,
@@ -26,14 +31,12 @@ from tests.producer.rig import (
     watching,
 )
 
-SDPA = functional.scaled_dot_product_attention
-
 
 @pytest.fixture(autouse=True)
 def kernel():
     with shortcuts() as kernel:
         yield kernel
-    assert functional.scaled_dot_product_attention is SDPA
+    assert sdpa_attention.torch is torch
 
 
 def decode(model, tokens=10):
@@ -81,6 +84,12 @@ def test_gradients_through_a_cache_are_bit_identical(kernel):
     assert kernel.calls == 2 * 8
 
 
+class Sharper(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        scale = {"scale": 1.0} if func is functional.scaled_dot_product_attention else {}
+        return func(*args, **(kwargs or {}) | scale)
+
+
 @pytest.mark.parametrize(
     "mode",
     [
@@ -88,8 +97,9 @@ def test_gradients_through_a_cache_are_bit_identical(kernel):
         partial(torch.autocast, "cpu"),
         partial(torch.device, "cpu"),
         partial(FlopCounterMode, display=False),
+        Sharper,
     ],
-    ids=["math", "autocast", "device", "flops"],
+    ids=["math", "autocast", "device", "flops", "sharper"],
 )
 @torch.no_grad()
 def test_a_mode_that_begins_in_the_middle_of_a_step_is_obeyed(mode, kernel):
@@ -103,18 +113,18 @@ def test_a_mode_that_begins_in_the_middle_of_a_step_is_obeyed(mode, kernel):
     assert seen.frames()[-1].cycle == 9
 
 
-def test_a_step_that_raises_leaves_pytorch_as_it_was(kernel):
+def test_a_step_that_raises_leaves_transformers_as_it_was(kernel):
     model = decoder("grouped queries")
     in_step(model, 5, mock.Mock(side_effect=KeyboardInterrupt))
     with watching(model), pytest.raises(KeyboardInterrupt):
         decode(model)
     assert kernel.calls == 2 * 3 + 1
-    assert functional.scaled_dot_product_attention is SDPA
+    assert sdpa_attention.torch is torch
 
 
 def test_a_replacement_of_the_users_own_is_never_passed_over(kernel):
     model, cache = decoder("grouped queries"), transformers.DynamicCache()
-    own = mock.Mock(wraps=SDPA)
+    own = mock.Mock(wraps=functional.scaled_dot_product_attention)
     with watching(model):
         list(steps(model, ids(1, 5), cache))
         with mock.patch.object(functional, "scaled_dot_product_attention", own):
@@ -122,16 +132,39 @@ def test_a_replacement_of_the_users_own_is_never_passed_over(kernel):
     assert (kernel.calls, own.call_count) == (2 * 3, 2 * 5)
 
 
-def test_compiled_code_inside_a_step_is_not_compiled_again():
-    model, counter, x = decoder("grouped queries"), CompileCounter(), torch.randn(1, 2, 3, 4)
-    attend = torch.compile(
-        lambda: functional.scaled_dot_product_attention(x, x, x), backend=counter
-    )
-    attend()
-    in_step(model, 5, attend)
-    with watching(model) as seen:
+@pytest.mark.parametrize("before", [False, True], ids=["lazily", "before"])
+def test_compiled_code_inside_a_step_is_compiled_once(before):
+    def compilations(watch):
+        torch.compiler.reset()
+        model, counter = decoder("grouped queries"), CompileCounter()
+        compiled = torch.compile(sdpa_attention.sdpa_attention_forward, backend=counter)
+        attend = partial(compiled, torch.nn.Identity(), *torch.randn(3, 1, 2, 3, 4), None)
+        in_step(model, 5, attend)
+        with watch(model):
+            if before:
+                attend()
+            decode(model)
+        attend()
+        return counter.frame_count
+
+    assert compilations(watching) == compilations(nullcontext) == 1
+
+
+def test_the_rest_of_the_program_sees_pytorchs_own_function(kernel):
+    model, found = decoder("grouped queries"), []
+    in_step(model, 5, lambda: found.append(functional.scaled_dot_product_attention))
+    with watching(model):
         decode(model)
-    assert counter.frame_count == 1
+    assert (found, kernel.calls) == ([functional.scaled_dot_product_attention], 2 * 8)
+
+
+def test_closing_another_attachment_in_the_middle_of_a_step_loses_nothing():
+    model, other = decoder("grouped queries"), decoder("gpt2")
+    with monitor.attach(other, name="other") as handle, Receiver(load_settings(), ["other"]):
+        assert handle.wait(60)
+        in_step(model, 5, handle.close)
+        with watching(model) as seen:
+            decode(model)
     assert_all_ten_seen(seen, decoder("grouped queries"))
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PRELUDE = """
-import threading, time, torch, monitor
+import itertools, sys, threading, time, torch, monitor
 from monitor.producer import kernels
 from tests.producer.plain import Decoder
 from tests.producer.rig import *
@@ -83,6 +83,38 @@ with monitor.attach(model), ThreadPoolExecutor(3) as pool:
 assert False in states
 """
 
+CTRL_C_AT_ANY_LINE = """
+def interrupted(work, line):
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    except KeyboardInterrupt as error:
+        return error  # A notebook keeps it, and with it every frame.
+    finally:
+        sys.settrace(None)
+
+install, remove, errors = kernels.wrappers.install, kernels.wrappers.remove, []
+kernels.threads.others_wait = lambda: True
+install()
+for before, work in (remove, install), (install, remove):
+    for after in install, remove:
+        for line in itertools.count():
+            before()
+            if (error := interrupted(work, line)) is None:
+                break
+            errors.append(error), after()
+            states = {kernels._is_wrapped(op) for op, _ in kernels._kernels()}
+            assert states == {after == install}, line
+assert len(errors) > 40
+"""
+
 
 @pytest.mark.parametrize(
     "case",
@@ -93,6 +125,7 @@ assert False in states
         "ANOTHER_MODEL_IS_WATCHED",
         "ANOTHER_THREAD_COMPUTES",
         "THREADS_THAT_COME_AND_GO",
+        "CTRL_C_AT_ANY_LINE",
     ],
 )
 def test_in_a_process_with_no_thread_of_another_test(case, request):
