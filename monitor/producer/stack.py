@@ -120,7 +120,7 @@ class Stack:
         self._spans: dict[Hashable, list[Span]] = {}
         self._heads = 0
         self._uses: dict[str, int] = {}
-        self._over = False
+        self._over, self._last = False, ("", 0)
         self._fingerprints: dict[int, Tensor | None] = {}
         # Each prompt has a run of rows, one a beam, with the best first.
         beams = self._generation.beams
@@ -138,10 +138,12 @@ class Stack:
 
     def add(self, name: str, attention: Attention, reach: Hashable) -> None:
         """Layers with the same `reach` and shape are taken to have the same padding."""
-        # One layer may be applied many times. Back at an earlier one, the stack has a new input.
-        self._over |= name in self._uses and (self.cached or name != next(reversed(self._uses)))
+        # One layer may attend many times. Back at an earlier one, or with more keys in its cache,
+        # the stack has a new input.
+        self._over |= name in self._uses and (name, attention.keys) != self._last
         if self._over:
             return
+        self._last = name, attention.keys
         uses = self._uses[name] = self._uses.get(name, 0) + 1
         name = f"{name}#{uses}" if uses > 1 else name
         index, self.depth = self.depth, self.depth + 1

@@ -13,6 +13,7 @@ from tests.producer.rig import (
     eager,
     generate,
     ids,
+    tiny,
     watching,
 )
 
@@ -101,6 +102,23 @@ def test_beam_search_follows_the_best_beam(name):
     assert len({frame.blocks[0].sequence for frame in seen.frames()}) > 2, "no beam overtook"
     for leader, frame in zip(leaders, seen.windows(), strict=True):
         assert_window(frame.blocks[0], eager(model, leader[None]), min(len(leader), WINDOW))
+
+
+def test_a_layer_that_attends_twice_shows_both_in_every_step():
+    model = tiny("diffllama")
+    with watching(model, window=WINDOW) as seen:
+        text, _ = generate(model, ids(1, 4), 12)
+    layers = eager(model, text[:, :-1]).reshape(2, 4, 15, 15)
+    assert_steps(seen.windows(), layers.repeat(2, 0).reshape(16, 15, 15), 4)
+
+
+def test_a_step_that_may_read_no_key_is_passed_over():
+    model, text, cache = decoder("grouped queries"), ids(1, 8), transformers.DynamicCache()
+    with watching(model) as seen:
+        for step in range(8):
+            mask = torch.full((1, 1, 1, step + 1), step != 5)
+            model(text[:, step : step + 1], cache=cache, attention_mask=mask)
+    assert [frame.cycle for frame in seen.frames()] == [0, 1, 2, 3, 4, 6, 7]
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "autocast"])
