@@ -82,6 +82,8 @@ class StepCapture(Capture):
 
     def _report(self, output: Any) -> bool:
         decoding = self.decoding
+        self.watcher.budget.spend(decoding.shortcut.seconds)
+        decoding.shortcut.seconds = 0.0
         layers = decoding.outline.layers(self._heard)
         self._heard.clear()
         if layers is None:

@@ -12,6 +12,7 @@ would mislead TorchScript and any mode that asks `func is F.scaled_dot_product_a
 import sys
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -40,6 +41,8 @@ class Shortcut:
     """For the steps on one cache. `attempt` keeps our failures from the host."""
 
     def __init__(self, device: torch.device, attempt: Callable[..., None]) -> None:
+        self.seconds = 0.0
+        """The stand-in's own time, which the budget has yet to be charged."""
         self._attempt = attempt
         self._fits = device.type == "cpu" and {_CALLER, _DYNAMO} <= sys.modules.keys()
         if self._fits:
@@ -80,14 +83,15 @@ def _before_compiling(_: object) -> None:
 
 @calls.uncompiled
 def _stand_in_for_sdpa(*args: Any, **options: Any) -> Any:
-    listener = calls.thread.listener
-    if listener and listener.shortcut and not wrappers.installed:
+    start, listener = perf_counter(), calls.thread.listener
+    if listener and (shortcut := listener.shortcut) and not wrappers.installed:
         if given := _for_kernel(args, **options):
+            shortcut.seconds += perf_counter() - start
             output, lse = _KERNEL(*args, **given)
             caller = sys._getframe(1).f_code.co_name
             listener.hear(calls.Heard(_READ, args[:2], given, (None, lse), caller))
             return output
-        listener.shortcut.close()
+        shortcut.close()
     return functional.scaled_dot_product_attention(*args, **options)
 
 

@@ -4,12 +4,12 @@ Each figure is wall time, from a duel with a process that never attached. The mo
 process, which only reads.
 """
 
-import statistics
+import ctypes
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM, DynamicCache
 import monitor
 from monitor.config import Settings
 from monitor.demo.model import CopyModel
-from scripts.benchmarks.duel import Pause, Result, Variant, duel, forked
+from scripts.benchmarks.duel import Pause, Result, duel, forked
 from scripts.benchmarks.harness import Row
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -88,7 +88,7 @@ def decoding(model: Any, pause: Pause, *, batch: int = 1) -> None:
 def training(model: Any, pause: Pause) -> None:
     text = torch.randint(1000, (1, 64), generator=torch.Generator().manual_seed(0))
     pause()
-    for _ in range(6):
+    for _ in range(10):
         model(text, labels=text, use_cache=False).loss.backward()
         pause()
 
@@ -144,21 +144,26 @@ def capture_time(model: Any, context: int) -> float:
 
 
 def fast_steps() -> Row:
-    """The budget earns credit while the other side of a duel runs, so these run one by one."""
-    model, text = CopyModel(), torch.randint(48, (4, 64))
+    model, text, steps = CopyModel(), torch.randint(48, (4, 64)), 200
 
-    def step_time(variant: Variant) -> float:
-        with variant():
-            # The first seconds spend the credit that a monitor starts with.
-            return [repeat(lambda: model(text).sum().backward(), 4) for _ in range(2)][-1]
+    def work(pause: Pause) -> None:
+        pause()
+        for _ in range(18):
+            for _ in range(steps):
+                model(text).sum().backward()
+            pause()
 
-    sides = nullcontext, partial(watched, model)
-    pairs = [[forked(partial(step_time, side)) for side in sides] for _ in range(4)]
-    added = [thinned - plain for plain, thinned in pairs]
-    result = Result(
-        pairs[0][0], statistics.mean(added), statistics.stdev(added) / len(added) ** 0.5
-    )
+    # The budget also earns credit while the other side of the duel runs.
+    turn = duel(work, partial(watched, model, budget=Settings().budget / 2), duels=5, group=2)
+    result = Result(*(seconds / steps for seconds in turn))
     return share("The demo model under the default budget", result)
+
+
+def keep_freed_memory() -> None:
+    """Faulting in a gradient's pages afresh takes a time that varies by a fifth of the step's."""
+    libc, trim_threshold, mmap_max = ctypes.CDLL(None), -1, -4
+    assert libc.mallopt(trim_threshold, 2**31 - 1)
+    assert libc.mallopt(mmap_max, 0)
 
 
 def run() -> Iterator[Row]:
@@ -175,5 +180,6 @@ def run() -> Iterator[Row]:
         yield Row(
             f"SmolLM2-135M, capturing a step alone at {context:,} tokens", 1e3 * seconds, "ms"
         )
-    yield from costs("GPT-2 training step", gpt2.train(), training, 1)
     yield fast_steps()
+    keep_freed_memory()
+    yield from costs("GPT-2 training step", gpt2.train(), training, 2)
