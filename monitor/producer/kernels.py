@@ -30,18 +30,18 @@ class Wrappers:
     def __init__(self) -> None:
         self.calls = 0
         self.installed = False
-        self._library: torch.library.Library | None = None
+        # One for good, since torch leaks a little for each.
+        self._library: Any = torch.library.Library("aten", "IMPL")
         self._kept: list[Any] = []
         self._lock = threading.RLock()
-        self._refused = -math.inf
+        self._registered, self._refused = False, -math.inf
 
     def install(self) -> None:
         """Like `remove`, this goes on from wherever Ctrl-C left either."""
         if self.installed:
             return
         with self._lock:
-            if self._library is None or self._library.m is None:
-                self._library = torch.library.Library("aten", "IMPL")
+            self._registered = True
             for op, kernel in _kernels():
                 if not _is_wrapped(op):
                     self._library.impl(op, kernel, _KEY, with_keyset=True, allow_override=True)
@@ -49,19 +49,20 @@ class Wrappers:
 
     def remove(self) -> None:
         """Unless they are needed, or another thread may be on its way into one, and would crash."""
-        if not self._library or time.monotonic() < self._refused + _RETRY_SECONDS:
+        if not self._registered or time.monotonic() < self._refused + _RETRY_SECONDS:
             return
         with self._lock:
-            needed = any(watcher.listens or calls.thread.inside for watcher in calls.watchers)
-            if needed or not threads.others_wait():
+            if any(watcher.listens or calls.thread.inside for watcher in calls.watchers):
+                return
+            if not threads.others_wait():
                 self._refused = time.monotonic()
-            elif self._library:
-                # A signal handler may have been called from inside one, which must outlive this.
-                wrapped = (op for op, _ in _kernels() if _is_wrapped(op))
-                self._kept = [torch.library.get_kernel(op, _KEY) for op in wrapped]
-                self.installed = False
-                self._library._destroy()
-                self._library = None
+                return
+            # A signal handler may have been called from inside one, which must outlive this.
+            wrapped = (op for op, _ in _kernels() if _is_wrapped(op))
+            self._kept = [torch.library.get_kernel(op, _KEY) for op in wrapped]
+            self.installed = False
+            self._library.m.reset()
+            self._registered = False
 
     def renew_lock(self) -> None:
         self._lock = threading.RLock()

@@ -29,8 +29,8 @@ from monitor.producer.tokens import Groups, Spelling
 from monitor.producer.toll import Toll
 
 _DRAIN_SECONDS = 0.2
-_LULL_SECONDS = 0.25
-"""After so long with no call captured, the kernels need no wrappers until the next."""
+_LULL = 16
+"""So many needless calls of the wrappers cost as much as taking them out and putting them back."""
 
 
 class Probe(Protocol):
@@ -63,14 +63,14 @@ class Watcher:
         self.decodings = Decodings(self.attempt)
         self._starting = threading.Lock()
         self._started = self.failed = self._thinned = self._was_watched = False
-        self._wrapped_call = math.inf
+        self._wrappers_needed_until = math.inf
         self._latest: Entry | None = None
         self._step: int | None = None
         self.lookout = blind.Lookout(self.channel, self._announce)
 
     @property
     def listens(self) -> bool:
-        recent = time.monotonic() < self._wrapped_call + _LULL_SECONDS
+        recent = wrappers.calls < self._wrappers_needed_until
         return recent and self.channel.watched and not self.failed
 
     def claims(self, module: Module) -> bool:
@@ -87,23 +87,16 @@ class Watcher:
         try:
             if not self._started:
                 self._start(call.module)
-            listener = None
             if (sender := self.channel.sender) and sender.watched:
                 self.channel.greet()
-                listener = None if self.failed else self._begin(call, sender.joins)
+                if not self.failed:
+                    return self._begin(call, sender.joins)
             else:
                 self._was_watched = False
-            if listener and not listener.shortcut:
-                self._wrapped_call = time.monotonic()
-                wrappers.install()
-            else:
-                if listener:  # Many more such steps will follow, so no lull is waited for.
-                    self._wrapped_call = -math.inf
-                wrappers.remove()
-            return listener
+            wrappers.remove()
         except Exception as error:
             self.fail(error)
-            return None
+        return None
 
     def passed(self, module: Module) -> None:
         self.attempt(self._pass, module, optional=False)
@@ -192,8 +185,18 @@ class Watcher:
                 start = time.perf_counter()
             moment = Moment(entry, entry.calls, entry.missed, not wait, self._thinned, joins)
             listener = self._capture(subject, call, module, moment)
+        self._set_wrappers(listener)
         self.budget.spend(time.perf_counter() - start, optional=bool(listener))
         return listener
+
+    def _set_wrappers(self, listener: Listener | None) -> None:
+        if listener and not listener.shortcut:
+            self._wrappers_needed_until = math.inf
+            wrappers.install()
+            return
+        if listener:  # Many more steps will take the shortcut, so no lull is waited for.
+            self._wrappers_needed_until = 0
+        wrappers.remove()
 
     def _capture(self, subject: Subject, call: Call, module: Module, moment: Moment) -> Listener:
         compiled, call = is_compiled(call.module), Call(module, call.args, call.kwargs)
@@ -217,6 +220,8 @@ class Watcher:
     def count(self, entry: Entry, *, taken: bool) -> None:
         entry.calls += 1
         entry.missed += not taken
+        if taken:
+            self._wrappers_needed_until = min(self._wrappers_needed_until, wrappers.calls + _LULL)
         if entry.attends or not self.lookout.heard:
             self._latest = entry
         if not self._was_watched:

@@ -31,11 +31,10 @@ assert not wrapped()
 """
 
 BETWEEN_CYCLES = """
-with watching(model, every=3) as seen:
-    model(text), time.sleep(0.3), model(text)
-    assert not wrapped()
-    model(text), model(text)
-assert [(frame.cycle, frame.heads) for frame in seen.frames()] == [(0, (2, 2)), (3, (2, 2))]
+with watching(model, every=40) as seen:
+    states = [(model(text), wrapped(), time.sleep(0.002))[1] for _ in range(41)]
+assert [states[call] for call in (0, 1, 39, 40)] == [True, True, False, True]
+assert [(frame.cycle, frame.heads) for frame in seen.frames()] == [(0, (2, 2)), (40, (2, 2))]
 """
 
 DECODING_ON_THE_CPU = """
