@@ -87,8 +87,7 @@ def decoding(model: Any, pause: Pause, *, batch: int = 1) -> None:
 
 def training(model: Any, pause: Pause) -> None:
     text = torch.randint(1000, (1, 64), generator=torch.Generator().manual_seed(0))
-    pause()
-    for _ in range(10):
+    for _ in range(13):  # The first comes before any pause, so it is one more to warm up.
         model(text, labels=text, use_cache=False).loss.backward()
         pause()
 
@@ -182,4 +181,4 @@ def run() -> Iterator[Row]:
         )
     yield fast_steps()
     keep_freed_memory()
-    yield from costs("GPT-2 training step", gpt2.train(), training, 2)
+    yield from costs("GPT-2 training step", gpt2.train(), training, 1)

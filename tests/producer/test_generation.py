@@ -107,7 +107,8 @@ def test_beam_search_follows_the_best_beam(name):
 def test_a_layer_that_attends_twice_shows_both_in_every_step():
     model = tiny("diffllama")
     with watching(model, window=WINDOW) as seen:
-        text, _ = generate(model, ids(1, 4), 12)
+        text, logits = generate(model, ids(1, 4), 12)
+    assert_identical((text, logits), generate(model, ids(1, 4), 12))
     layers = eager(model, text[:, :-1]).reshape(2, 4, 15, 15)
     assert_steps(seen.windows(), layers.repeat(2, 0).reshape(16, 15, 15), 4)
 
