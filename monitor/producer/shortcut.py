@@ -46,6 +46,7 @@ class Shortcut:
         self._attempt = attempt
         self._fits = device.type == "cpu" and {_CALLER, _DYNAMO} <= sys.modules.keys()
         if self._fits:
+            self._caller = vars(sys.modules[_CALLER])
             handler = torch._dynamo.callback.callback_handler
             if _before_compiling not in handler.start_callbacks:
                 handler.register_start_callback(_before_compiling)
@@ -62,7 +63,7 @@ class Shortcut:
 
     @partial(calls.uncompiled, callees=False)
     def run(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        caller = vars(sys.modules[_CALLER])
+        caller = self._caller
         if caller.get("torch") is not torch:  # Another thread is in the middle of such a step.
             self.close()
         if wrappers.installed:  # A busy thread, or another watched model, keeps them in.
@@ -76,7 +77,8 @@ class Shortcut:
 
 def _before_compiling(_: object) -> None:
     """Compiling is lazy, so it may begin in the middle of a step."""
-    if (caller := vars(sys.modules[_CALLER])).get("torch") is _TORCH:
+    caller = getattr(sys.modules.get(_CALLER), "__dict__", {})
+    if caller.get("torch") is _TORCH:
         wrappers.install()
         caller["torch"] = torch
 
