@@ -154,12 +154,8 @@ def op_named(name: str) -> Any:
 
 @cache
 def read_call(name: str) -> calls.Read:
-    """The reader of an op, taking the arguments as the op does."""
-    named, reader = bind(op_named(name)), READERS[name]
-    return lambda args, kwargs, result: reader(named(args, kwargs), result)
-
-
-def bind(op: Any) -> Callable[[Any, Arguments], Arguments]:
-    """Names an op's arguments, whose order differs from kernel to kernel."""
-    names = [argument.name for argument in op._schema.arguments]
-    return lambda args, kwargs: dict(zip(names, args, strict=False), **kwargs)
+    """An op's reader, which is given the arguments by name, since their order differs."""
+    names, reader = [one.name for one in op_named(name)._schema.arguments], READERS[name]
+    return lambda args, kwargs, result: reader(
+        dict(zip(names, args, strict=False), **kwargs), result
+    )

@@ -34,7 +34,6 @@ from monitor.producer.readers import CPU_FLASH, read_call
 _SDPA, _CHOICE = torch._C._nn.scaled_dot_product_attention, torch._fused_sdp_choice
 _KERNEL, _READ = getattr(torch, CPU_FLASH), read_call(CPU_FLASH)
 _FLASH = SDPBackend.FLASH_ATTENTION.value
-_CALLER, _DYNAMO = "transformers.integrations.sdpa_attention", "torch._dynamo"
 
 
 class Shortcut:
@@ -44,9 +43,8 @@ class Shortcut:
         self.seconds = 0.0
         """The stand-in's own time, which the budget has yet to be charged."""
         self._attempt = attempt
-        self._fits = device.type == "cpu" and {_CALLER, _DYNAMO} <= sys.modules.keys()
+        self._fits = device.type == "cpu" and "torch._dynamo" in sys.modules
         if self._fits:
-            self._caller = vars(sys.modules[_CALLER])
             handler = torch._dynamo.callback.callback_handler
             if _before_compiling not in handler.start_callbacks:
                 handler.register_start_callback(_before_compiling)
@@ -63,8 +61,8 @@ class Shortcut:
 
     @partial(calls.uncompiled, callees=False)
     def run(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        caller = self._caller
-        if caller.get("torch") is not torch:  # Another thread is in the middle of such a step.
+        caller = _callers_globals()
+        if caller.get("torch") is not torch:  # As when another thread is in such a step.
             self.close()
         if wrappers.installed:  # A busy thread, or another watched model, keeps them in.
             return call(*args, **kwargs)
@@ -75,9 +73,14 @@ class Shortcut:
             caller["torch"] = torch
 
 
+def _callers_globals() -> dict[str, Any]:
+    """Those of the module of transformers that calls sdpa, or none if it is not loaded."""
+    return getattr(sys.modules.get("transformers.integrations.sdpa_attention"), "__dict__", {})
+
+
 def _before_compiling(_: object) -> None:
     """Compiling is lazy, so it may begin in the middle of a step."""
-    caller = getattr(sys.modules.get(_CALLER), "__dict__", {})
+    caller = _callers_globals()
     if caller.get("torch") is _TORCH:
         wrappers.install()
         caller["torch"] = torch

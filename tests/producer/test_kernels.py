@@ -35,7 +35,7 @@ def test_cuda_arguments_are_bound_by_their_schema(name, lse_shape, with_lse):
     query, key, bias = torch.randn(2, 4, 9, 8), torch.randn(2, 4, 9, 8), torch.randn(2, 4, 9, 9)
     given = {"query": query, "key": key, "value": key, "attn_bias": bias, "is_causal": True}
     given |= {"compute_log_sumexp": with_lse, "dropout_p": 0.0, "return_debug_mask": False}
-    op = getattr(torch.ops.aten, name).default
+    op = readers.op_named(name)
     positional = [one.name for one in op._schema.arguments if not one.kwarg_only]
     logits = 0.7 * query @ key.mT + torch.full((9, 9), -torch.inf).triu(1)
     logits += bias if "attn_bias" in positional else 0
@@ -44,8 +44,8 @@ def test_cuda_arguments_are_bound_by_their_schema(name, lse_shape, with_lse):
         lse.flatten(2)[..., :9] = logits.logsumexp(-1)
     assert op._schema.returns[1].name.replace("_", "") == "logsumexp"
 
-    arguments = readers.bind(op)([given[one] for one in positional], {"scale": 0.7})
-    attention = readers.READERS[name](arguments, (None, lse))
+    args = [given[one] for one in positional]
+    attention = readers.read_call(name)(args, {"scale": 0.7}, (None, lse))
     weights = attention.weights(1, locate(attention, 1, window=4, causal=True))
     torch.testing.assert_close(weights, logits.softmax(-1)[1, :, 5:][..., [0, 5, 6, 7, 8]])
 
