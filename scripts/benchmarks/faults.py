@@ -56,7 +56,7 @@ def run() -> Iterator[Row]:
                 threading.Thread(target=monitor.stdout.read, daemon=True).start()
                 results[name] = suffer(folder, monitor, fault)
     for name, (ratio, growth, leaving) in results.items():
-        yield Row(f"{name} monitor: a step's time, against before", ratio, "×")
+        yield Row(f"{name} monitor: a step's time, against before", ratio, "×", 1.05)
         yield Row(f"{name} monitor: growth in 30 s", growth, "MiB", 40)
         if name != "Absent":
             delay = leaving - results["Absent"][2]
