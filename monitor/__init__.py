@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from monitor import measures
     from monitor.measures import phi
     from monitor.producer import Publisher, attach
-    from monitor.producer.probing import Probe
+    from monitor.producer.probe.prober import Probe
     from monitor.recording import open
     from monitor.records import Level, Reading, Transition
 
@@ -31,7 +31,7 @@ __all__ = [
 
 _HOMES = {
     "Level": "records",
-    "Probe": "producer.probing",
+    "Probe": "producer.probe.prober",
     "Publisher": "producer",
     "Reading": "records",
     "Transition": "records",

@@ -7,14 +7,14 @@ from msgspec import Struct
 from torch import Tensor
 
 from monitor.consumer.traces import Traces, estimate
-from monitor.measures.emergence import (
+from monitor.measures.dynamics.series import standardise
+from monitor.measures.emergence.causal import (
     causal_emergence,
     normalised,
     temporal_emergence,
     transition_counts,
 )
-from monitor.measures.ordinal import ordinal_partition
-from monitor.measures.series import standardise
+from monitor.measures.emergence.ordinal import ordinal_partition
 from monitor.records import Estimate
 
 _ORDINAL_DIM = 3

@@ -7,13 +7,13 @@ from monitor.analysis.chains import Macro, Network, macro_states, macro_steps, o
 from monitor.analysis.subject import Subject
 from monitor.consumer import traces as slow
 from monitor.consumer.traces import LEAST_SAMPLES, MOST_HEADS, Traces, estimate, spread
-from monitor.measures.activity import activity_phi
-from monitor.measures.decomposition import ATOMS, phiid_pairs
-from monitor.measures.gaussian import gaussian_mutual_information
-from monitor.measures.interaction import causal_density, o_information, phase_synchrony
-from monitor.measures.series import lagged, standardise, unbroken
-from monitor.measures.squeezer import neural_information_squeezer
-from monitor.recording.part import Progress
+from monitor.measures.dynamics.decomposition import ATOMS, phiid_pairs
+from monitor.measures.dynamics.gaussian import gaussian_mutual_information
+from monitor.measures.dynamics.interaction import causal_density, o_information, phase_synchrony
+from monitor.measures.dynamics.series import lagged, standardise, unbroken
+from monitor.measures.emergence.squeezer import neural_information_squeezer
+from monitor.measures.layers.activity import activity_phi
+from monitor.recording.read.part import Progress
 from monitor.records import Estimate, Level, Transition
 
 

@@ -1,4 +1,4 @@
-"""The `phi-monitor` command. Each subcommand is the `command` of the module of its name."""
+"""The `phi-monitor` command. Each subcommand is a module of `commands/`."""
 
 from importlib import import_module
 from typing import Any
@@ -31,7 +31,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"monitor.cli.{cmd_name}").command
+        command: click.Command = import_module(f"monitor.cli.commands.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 import click
 
 from monitor.errors import MonitorError
-from monitor.recording.tables import printable
+from monitor.recording.read.tables import printable
 from monitor.records import Event, Reading, Record, Scalars, Status, to_json
 from monitor.scalars import ScalarJoiner
 from monitor.source import Source

@@ -11,9 +11,9 @@ import click
 
 from monitor.cli.options import EXISTING_FILE
 from monitor.recording import Recording
-from monitor.recording.files import next_part_path
-from monitor.recording.part import Progress
-from monitor.recording.tables import printable
+from monitor.recording.read.part import Progress
+from monitor.recording.read.tables import printable
+from monitor.recording.write.files import next_part_path
 
 files = click.argument("files", nargs=-1, required=True, type=EXISTING_FILE, metavar="FILE...")
 
@@ -24,7 +24,7 @@ _QUIET_SECONDS = 0.5
 def open_recording(paths: Iterable[Path]) -> Recording:
     with progress("Scanning") as report:
         recording = Recording(paths, tell=tell, progress=report)
-    for last in (take.parts[-1] for take in recording.takes):
+    for last in (run.parts[-1] for run in recording.runs):
         following = next_part_path(last.path, last.manifest.part)
         if os.path.lexists(following) and following not in recording.paths:
             tell(f"{following} is not among the files given; name all parts to read them as one")

@@ -40,8 +40,8 @@ def open_live(
     import torch
 
     from monitor.consumer.live import LiveSource
-    from monitor.recording.calibration import calibrate
-    from monitor.transport.receiver import Receiver
+    from monitor.replay.calibrate import calibrate
+    from monitor.transport.zmq.receiver import Receiver
 
     settings = options.settings
     if options.calibrate:
@@ -127,7 +127,7 @@ def _equip(loop: "Loop", options: Options) -> None:
     """Add the recorder and the outputs that were asked for, loading no others."""
     from monitor.consumer.dynamics import SlowMeasures
     from monitor.consumer.recent import Recent
-    from monitor.recording.writer import Recorder
+    from monitor.recording.write.recorder import Recorder
 
     settings = loop.engine.settings
     if options.record:
@@ -145,22 +145,22 @@ def _equip(loop: "Loop", options: Options) -> None:
         loop.recent = Recent(settings.window)
     loop.outputs.append(SlowMeasures(loop.post))
     if settings.mqtt.url:
-        from monitor.transport.mqtt import MqttOutput
+        from monitor.outputs.mqtt.output import MqttOutput
 
         loop.outputs.append(MqttOutput(settings, loop.post))
     if settings.alert.command:
-        from monitor.consumer.alerts import CommandAlert
+        from monitor.outputs.alerts import CommandAlert
 
         loop.outputs.append(CommandAlert(settings.alert, loop.post))
     if settings.tensorboard:
-        from monitor.consumer.tensorboard import TensorBoardOutput
+        from monitor.outputs.tensorboard import TensorBoardOutput
 
         loop.outputs.append(TensorBoardOutput(settings.tensorboard, loop.post))
 
 
 def _all_ended(loop: "Loop", targets: Sequence[str], seen: Collection[str]) -> Callable[[], bool]:
-    from monitor.transport.discovery import live_runs
-    from monitor.transport.endpoints import is_endpoint
+    from monitor.transport.zmq.discovery import live_runs
+    from monitor.transport.zmq.endpoints import is_endpoint
 
     loop.awaited = {target for target in targets if not is_endpoint(target)}
 

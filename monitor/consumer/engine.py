@@ -14,7 +14,7 @@ from monitor.records import Event, Frame, Keyframe, Message, Pulse, Record, Stre
 from monitor.window import shrink
 
 if TYPE_CHECKING:
-    from monitor.recording.writer import Recorder
+    from monitor.recording.write.recorder import Recorder
 
 
 class Engine:

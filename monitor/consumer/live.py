@@ -11,10 +11,10 @@ from pathlib import Path
 from monitor.config import Settings
 from monitor.consumer.engine import Engine
 from monitor.consumer.loop import Loop
-from monitor.recording.writer import Recorder
+from monitor.recording.write.recorder import Recorder
 from monitor.records import Block, Detail, Mark, Reading, Record, StreamKey
 from monitor.source import RecordingState, Source
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 
 # A reader this far behind holds the consumer back, and the frames that then go are counted.
 _MOST_WAITING = 4096

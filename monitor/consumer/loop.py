@@ -9,7 +9,7 @@ from monitor.consumer.recent import Recent
 from monitor.consumer.runs import Runs
 from monitor.records import Event, Frame, Message, Pulse, Reading, Record, notice
 from monitor.source import Output
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 
 _TICK = 0.05
 _STATUS_SECONDS = 0.25

@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 
 from monitor.limits import check_frame
-from monitor.measures.heads import HeadMeasures, binding, head_measures
-from monitor.measures.integration import Method, window_phi
-from monitor.measures.maps import check_weights
+from monitor.measures.attention.heads import HeadMeasures, binding, head_measures
+from monitor.measures.attention.integration import Method, window_phi
+from monitor.measures.attention.maps import check_weights
 from monitor.measures.tensors import as_tensor
 from monitor.records import Block, Detail, Frame
 

@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from monitor.measures.baselines import surrogates
-from monitor.measures.complexity import lempel_ziv
-from monitor.measures.criteria import emergence_criteria
-from monitor.measures.decomposition import PhiID, phiid_pairs
-from monitor.measures.series import standardise
+from monitor.measures.dynamics.baselines import surrogates
+from monitor.measures.dynamics.complexity import lempel_ziv
+from monitor.measures.dynamics.criteria import emergence_criteria
+from monitor.measures.dynamics.decomposition import PhiID, phiid_pairs
+from monitor.measures.dynamics.series import standardise
 from monitor.records import Detail, Estimate
 
 SURROGATES = 20

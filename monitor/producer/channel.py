@@ -10,8 +10,8 @@ from typing import Any, Literal
 from monitor.config import Settings
 from monitor.producer.naming import publishes, rank, run_name
 from monitor.records import Event
-from monitor.transport import discovery
-from monitor.transport.sender import Sender
+from monitor.transport.zmq import discovery
+from monitor.transport.zmq.sender import Sender
 
 Severity = Literal["info", "warning", "error"]
 

@@ -14,7 +14,7 @@ from monitor.producer import calls, kernels
 from monitor.producer.channel import warn
 from monitor.producer.tokens import Groups, Spelling, check_groups, spelling
 from monitor.producer.watcher import Watcher
-from monitor.transport import discovery
+from monitor.transport.zmq import discovery
 
 _handles: list["Handle"] = []
 
@@ -123,7 +123,7 @@ def attach(
     handle = Handle(watcher)
     if probe not in (None, False) and watcher.channel.sender:
         try:
-            prober = import_module("monitor.producer.probing").Prober
+            prober = import_module("monitor.producer.probe.prober").Prober
             watcher.probe = prober(model, probe, watcher.channel.sender)
         except BaseException:
             handle.close()

@@ -11,7 +11,7 @@ from torch import Tensor
 from monitor.config import DECODER_WINDOW, ENCODER_WINDOW, load_settings
 from monitor.errors import ConfigError, InputError, MapError
 from monitor.limits import MAX_FRAME_BYTES, check_frame
-from monitor.measures.maps import as_layers, as_mask
+from monitor.measures.attention.maps import as_layers, as_mask
 from monitor.measures.tensors import as_tensor
 from monitor.producer.channel import Channel
 from monitor.producer.cropping import Batch, Labels

@@ -2,7 +2,7 @@
 
 import os
 
-from monitor.recording.reader import Recording
+from monitor.recording.read.recording import Recording
 
 __all__ = ["Recording", "open"]
 

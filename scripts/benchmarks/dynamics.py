@@ -20,7 +20,7 @@ from monitor.analysis.wording import verdict
 from monitor.config import Settings
 from monitor.consumer.dynamics import RECENT, SlowMeasures
 from monitor.consumer.engine import Engine
-from monitor.recording.writer import Recorder
+from monitor.recording.write.recorder import Recorder
 from scripts.benchmarks.harness import Row, seconds
 from tests.analysis.runs import quietly, readings_of, subject_of
 from tests.measures.processes import overlapping

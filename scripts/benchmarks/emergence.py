@@ -18,16 +18,16 @@ import transformers
 
 import monitor
 from monitor.config import load_settings
-from monitor.measures.effective import effective_information
-from monitor.measures.emergence import causal_emergence
-from monitor.measures.feedforward import layer_information
-from monitor.measures.gaussian_ei import gaussian_effective_information
-from monitor.measures.ordinal import ordinal_partition
-from monitor.measures.squeezer import neural_information_squeezer
-from monitor.producer.dense import dense_layers
-from monitor.producer.probing import estimates_of
+from monitor.measures.emergence.causal import causal_emergence
+from monitor.measures.emergence.effective import effective_information
+from monitor.measures.emergence.gaussian_ei import gaussian_effective_information
+from monitor.measures.emergence.ordinal import ordinal_partition
+from monitor.measures.emergence.squeezer import neural_information_squeezer
+from monitor.measures.layers.feedforward import layer_information
+from monitor.producer.probe.dense import dense_layers
+from monitor.producer.probe.prober import estimates_of
 from monitor.records import Estimates
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 from scripts.benchmarks import plain_emergence as plain
 from scripts.benchmarks.harness import Row, seconds
 from scripts.reproduction.systems import spring

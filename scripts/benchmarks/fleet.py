@@ -22,8 +22,9 @@ import psutil
 from monitor.config import Settings, load_settings
 from monitor.dashboard.app import Dashboard
 from monitor.dashboard.state.scene import Scene
+from monitor.outputs.mqtt.output import MqttOutput
 from monitor.records import Reading, Record, Status, Transition
-from monitor.transport.mqtt import MqttOutput, MqttSource
+from monitor.transport.mqtt.source import MqttSource
 from scripts.benchmarks.harness import Row
 from tests.dashboard.support import Driver
 from tests.support import make_reading, wait_for

@@ -29,7 +29,7 @@ READER = """
 import sys
 from monitor.config import load_settings
 from monitor.records import Frame, Pulse
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 frames, ended = 0, False
 with Receiver(load_settings(), [sys.argv[1]]) as receiver:
     while not ended:

@@ -17,7 +17,7 @@ import numpy as np
 
 from monitor.config import Settings
 from monitor.records import Block, Frame
-from monitor.transport.sender import Sender
+from monitor.transport.zmq.sender import Sender
 from scripts.benchmarks.harness import Row
 from tests.support import PHI_MONITOR, random_maps
 

@@ -9,7 +9,7 @@ from PIL import Image
 from transformers import AutoModel
 
 import monitor
-from monitor.measures.heads import head_measures
+from monitor.measures.attention.heads import head_measures
 from scripts import corpus
 from scripts.benchmarks.harness import Row, seconds
 

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 import monitor
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 from scripts.benchmarks.harness import Row, seconds
 
 

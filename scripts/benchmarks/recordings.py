@@ -17,10 +17,11 @@ from msgspec.structs import replace
 
 import monitor
 from monitor.config import Settings
-from monitor.recording import Recording, spooler
-from monitor.recording.source import ReplaySource
-from monitor.recording.writer import Recorder
+from monitor.recording import Recording
+from monitor.recording.write import writer_thread
+from monitor.recording.write.recorder import Recorder
 from monitor.records import Frame, Keyframe, Reading
+from monitor.replay.source import ReplaySource
 from scripts.benchmarks.harness import Row, seconds
 from tests.support import PHI_MONITOR, decode_frames
 
@@ -40,7 +41,7 @@ main()
 UNTIL_KILLED = """
 import itertools, sys, time
 from monitor.config import Settings
-from monitor.recording.writer import Recorder
+from monitor.recording.write.recorder import Recorder
 from tests.support import make_frame, make_reading, random_maps
 recorder, maps = Recorder(sys.argv[1], Settings(), force=True, emit=print), random_maps(144, 64)
 for cycle in itertools.count():
@@ -197,6 +198,6 @@ def run() -> Iterator[Row]:
         yield Row("Open 0.9 GB that was cut short", opening, "s")
         large.unlink()
         # The most chunks for its size: a slow run, of which each sync finds a few readings.
-        with patch.object(spooler, "CHUNK_BYTES", (1 << 20, 1 << 20, 2_500)):
+        with patch.object(writer_thread, "CHUNK_BYTES", (1 << 20, 1 << 20, 2_500)):
             record(large, repeated(decoding, 225_000), readings_only=True)
         yield from access("1 GB of readings only", large)

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.colors import PowerNorm
 
-from monitor.measures.emergence import causal_emergence, temporal_emergence
+from monitor.measures.emergence.causal import causal_emergence, temporal_emergence
 from scripts.reproduction import systems
 
 EXAMPLES = {

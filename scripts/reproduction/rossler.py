@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.measures.ordinal import ordinal_partition
+from monitor.measures.emergence.ordinal import ordinal_partition
 from scripts.reproduction import systems
 
 DIM, LAG = 6, 8

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.measures.squeezer import neural_information_squeezer
+from monitor.measures.emergence.squeezer import neural_information_squeezer
 from scripts.reproduction import systems
 
 SEEDS = range(5)

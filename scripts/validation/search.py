@@ -5,7 +5,7 @@ import torch
 from matplotlib.figure import Figure
 
 import monitor
-from monitor.measures.mip import linfoot, mip_at
+from monitor.measures.attention.mip import linfoot, mip_at
 from scripts import corpus
 from scripts.validation.output import save, table
 

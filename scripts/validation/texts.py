@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 import monitor
 from monitor.config import Levels, Settings
 from monitor.consumer.smoothing import Smoother
-from monitor.measures.heads import head_measures
+from monitor.measures.attention.heads import head_measures
 from scripts import corpus
 from scripts.validation.output import save, table
 

@@ -9,7 +9,7 @@ from monitor.config import Levels
 from monitor.consumer.collapse import CollapseWatch
 from monitor.demo.model import TOKENS, CopyModel
 from monitor.demo.training import phrases, train
-from monitor.measures.heads import head_measures
+from monitor.measures.attention.heads import head_measures
 from scripts.validation.output import save, table
 
 STEPS, SEEDS = 600, range(5)

@@ -9,7 +9,7 @@ from monitor.analysis.subject import Point, Subject
 from monitor.config import Settings
 from monitor.consumer.engine import Engine
 from monitor.consumer.traces import Group, Traces
-from monitor.recording.writer import Recorder
+from monitor.recording.write.recorder import Recorder
 from monitor.records import HEAD_MEASURES, Detail
 from tests.measures.processes import overlapping
 from tests.support import make_frame, make_reading, random_maps

@@ -5,11 +5,11 @@ import torch
 
 from monitor.analysis.chains import ordinal_shapes
 from monitor.analysis.findings import analyse, squeeze
-from monitor.analysis.page import render
-from monitor.analysis.summary import summary
+from monitor.analysis.report.page import render
+from monitor.analysis.report.summary import summary
 from monitor.analysis.wording import TERMS, verdict
 from monitor.consumer.traces import criteria
-from monitor.measures.ordinal import ordinal_partition
+from monitor.measures.emergence.ordinal import ordinal_partition
 from tests.analysis.runs import quietly, subject_of
 from tests.measures.processes import overlapping, simulate_var
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from monitor.cli import relay
+from monitor.cli.launcher import relay
 from tests.support import PHI_MONITOR, wait_for
 
 ALTERNATE_SCREEN, MAIN_SCREEN = "\x1b[?1049h", "\x1b[?1049l"

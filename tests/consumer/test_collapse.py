@@ -7,7 +7,7 @@ from monitor.consumer.engine import Engine
 from monitor.demo.model import CopyModel
 from monitor.demo.training import train
 from monitor.records import Event, Reading
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 from tests.support import wait_for
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from monitor.config import Settings
 from monitor.consumer.engine import Engine
-from monitor.recording.writer import Recorder
+from monitor.recording.write.recorder import Recorder
 from tests.support import PHI_MONITOR, decode_frames, random_maps, wait_for
 
 LEFT_THE_SCREEN = b"\x1b[?1049l"

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import monitor
-from monitor.transport import curve
-from monitor.transport.sender import Sender
+from monitor.transport.zmq import curve
+from monitor.transport.zmq.sender import Sender
 from tests.faults.watching import producing, watch_command, watching
 from tests.support import cli
 from tests.transport.peers import settings, started

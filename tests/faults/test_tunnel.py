@@ -2,8 +2,8 @@
 
 from contextlib import ExitStack, contextmanager
 
-from monitor.transport.receiver import Receiver
-from monitor.transport.sender import Sender
+from monitor.transport.zmq.receiver import Receiver
+from monitor.transport.zmq.sender import Sender
 from tests.support import wait_for
 from tests.transport.peers import collect, is_last, python, send_frames, seqs, settings
 

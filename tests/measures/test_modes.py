@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from monitor.measures.feedforward import layer_summary
-from monitor.measures.gaussian_ei import gaussian_effective_information
-from monitor.measures.squeezer import neural_information_squeezer
+from monitor.measures.emergence.gaussian_ei import gaussian_effective_information
+from monitor.measures.emergence.squeezer import neural_information_squeezer
+from monitor.measures.layers.feedforward import layer_summary
 from scripts.reproduction.systems import spring
 
 

@@ -13,7 +13,7 @@ import monitor
 from monitor.config import load_settings
 from monitor.producer import kernels, shortcut, threads
 from monitor.records import Event, Frame, Pulse, Scalars
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 from monitor.window import Assembler
 from tests.producer.plain import VOCABULARY
 from tests.support import wait_for

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from monitor.cli.run import BOOT
+from monitor.cli.commands.run import BOOT
 from monitor.config import load_settings
 from monitor.records import Frame, Pulse
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 from tests.support import wait_for
 
 BIN = Path(sys.executable).parent

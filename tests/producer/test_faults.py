@@ -15,7 +15,7 @@ import transformers
 
 import monitor
 from monitor.config import load_settings
-from monitor.transport.discovery import live_runs
+from monitor.transport.zmq.discovery import live_runs
 from tests.producer.plain import Decoder
 from tests.producer.rig import (
     assert_identical,

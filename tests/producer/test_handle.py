@@ -15,7 +15,7 @@ from monitor.consumer.engine import Engine
 from monitor.errors import MonitorError
 from monitor.producer import CaptureWarning, budget
 from monitor.records import Estimates, Event, Reading
-from monitor.transport.discovery import live_runs
+from monitor.transport.zmq.discovery import live_runs
 from tests.producer.plain import Decoder
 from tests.producer.rig import (
     assert_identical,

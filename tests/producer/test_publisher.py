@@ -6,7 +6,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from monitor.errors import ConfigError, LimitError, MapError
 from monitor.producer import CaptureWarning, Publisher
 from monitor.records import Event, Frame, Pulse, Scalars
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 from monitor.window import Assembler, assemble
 from tests.support import random_maps, wait_for
 

@@ -18,7 +18,7 @@ from transformers.integrations import sdpa_attention
 import monitor
 from monitor.config import load_settings
 from monitor.producer import threads
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 from tests.producer.rig import (
     assert_identical,
     assert_window,

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from monitor.config import load_settings
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 from tests.producer.plain import Decoder
 from tests.producer.rig import Seen, assert_identical, assert_window, ids, tiny, watching
 

@@ -13,14 +13,15 @@ from pathlib import Path
 from unittest.mock import patch
 
 from monitor.errors import MonitorError
-from monitor.recording import Recording, salvage
-from monitor.recording.codec import Manifest
-from monitor.recording.container import ContainerWriter, Message
-from monitor.recording.export import export
-from monitor.recording.files import Entry, FileWriter
-from monitor.recording.selection import Selection
-from monitor.recording.source import ReplaySource
-from monitor.recording.summary import summarise
+from monitor.export.formats import export
+from monitor.recording import Recording
+from monitor.recording.format import salvage
+from monitor.recording.format.codec import Manifest
+from monitor.recording.format.container import ContainerWriter, Message
+from monitor.recording.read.selection import Selection
+from monitor.recording.read.summary import summarise
+from monitor.recording.write.files import Entry, FileWriter
+from monitor.replay.source import ReplaySource
 
 HEADROOM = 256 << 20
 NUMBERS = (
@@ -94,8 +95,8 @@ def use(path):
 
 
 def main(original, rounds, seed):
-    (take,) = Recording([original]).takes
-    stamps = ((time, getattr(item, "frame", item)) for time, item in take.items(range(2, 11)))
+    (run,) = Recording([original]).runs
+    stamps = ((time, getattr(item, "frame", item)) for time, item in run.items(range(2, 11)))
     entries = {time: (stamp.key, stamp.cycle) for time, stamp in stamps}
     with original.open("rb") as file:
         found = list(salvage.Container(file).chunks(0, original.stat().st_size))[1:]

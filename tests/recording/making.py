@@ -7,8 +7,8 @@ import numpy as np
 
 from monitor.config import Settings
 from monitor.consumer.engine import Engine
-from monitor.recording import files, spooler
-from monitor.recording.writer import Recorder
+from monitor.recording.write import files, writer_thread
+from monitor.recording.write.recorder import Recorder
 from monitor.records import Reading, Scalars, to_json
 from tests.support import decode_frames, make_frame, random_maps
 
@@ -51,7 +51,7 @@ def record(path, messages, settings=SETTINGS, *, engine=None, skip=(), **options
 def small_chunks(size=2000, page_rows=12):
     """Gives a small file the many chunks and index pages of a large one."""
     with (
-        patch.object(spooler, "CHUNK_BYTES", (size,) * 3),
+        patch.object(writer_thread, "CHUNK_BYTES", (size,) * 3),
         patch.object(files, "PAGE_ROWS", page_rows),
     ):
         yield

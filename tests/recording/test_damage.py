@@ -12,8 +12,9 @@ from mcap.writer import Writer
 
 import monitor
 from monitor.errors import RecordingError
-from monitor.recording import Recording, codec
-from monitor.recording.codec import Topic
+from monitor.recording import Recording
+from monitor.recording.format import codec
+from monitor.recording.format.codec import Topic
 from monitor.records import Reading
 from tests.recording.making import generation, only, record, small_chunks
 
@@ -138,7 +139,7 @@ def test_a_window_that_lost_rows_is_withheld_rather_than_wrong(original, read):
     intact, _ = read(original.data)
     expected = [intact.maps(cycle) for cycle in range(24)]
     recording, _ = read(without(original, Topic.FRAMES, 1))
-    windows = [recording.takes[0].window(recording.streams[0], cycle) for cycle in range(24)]
+    windows = [recording.runs[0].window(recording.streams[0], cycle) for cycle in range(24)]
     assert None in windows
     assert windows[-1] is not None
     for window, maps in zip(windows, expected, strict=True):

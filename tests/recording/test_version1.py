@@ -10,8 +10,8 @@ import pytest
 
 import monitor
 from monitor.config import Settings
-from monitor.consumer.recompute import RecomputeSource
 from monitor.records import Reading
+from monitor.replay.recompute import RecomputeSource
 from tests.recording.making import drain, only
 
 FIRST = Path(__file__).with_name("version1.mcap")

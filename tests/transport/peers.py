@@ -12,8 +12,8 @@ import zmq
 from monitor.config import load_settings
 from monitor.records import Frame, Pulse
 from monitor.transport import wire
-from monitor.transport.receiver import Receiver
-from monitor.transport.sender import Sender
+from monitor.transport.zmq.receiver import Receiver
+from monitor.transport.zmq.sender import Sender
 from tests.support import make_frame, random_maps, wait_for
 
 ROOT = Path(__file__).parents[2]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from monitor.errors import FrameError, LimitError
 from monitor.records import Block, Estimate, Estimates, Event, Frame, Pulse, Scalars
 from monitor.transport import wire
-from monitor.transport.receiver import Receiver
+from monitor.transport.zmq.receiver import Receiver
 from tests.support import make_frame, random_maps
 from tests.transport.peers import ROOT, SMALL, collect, edited, is_last, only, settings, started
 

@@ -11,7 +11,7 @@ import time
 import numpy as np
 
 from monitor.config import load_settings
-from monitor.transport.sender import Sender
+from monitor.transport.zmq.sender import Sender
 from tests.support import make_frame, random_maps
 from tests.transport.mqtt.samples import SECRET
 

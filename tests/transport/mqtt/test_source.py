@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from monitor.config import Levels, load_settings
+from monitor.outputs.mqtt.output import MqttOutput
 from monitor.records import Estimate, Estimates, Event, Level, Reading, Status, Transition, to_json
-from monitor.transport.mqtt import MqttOutput
 from monitor.transport.mqtt import broker as connection
 from tests.dashboard.support import watching
 from tests.support import make_reading, wait_for

@@ -1,0 +1,1 @@
+"""Reads what `analyze` is given: a recording, an NPY file or a CSV."""

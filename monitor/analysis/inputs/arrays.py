@@ -1,0 +1,87 @@
+"""Reads an NPY file of attention maps, and measures it as a live run would be measured."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.analysis.inputs.gathering import Gatherer
+from monitor.analysis.subject import Subject
+from monitor.config import Settings
+from monitor.consumer.engine import Engine
+from monitor.errors import InputError, MapError
+from monitor.limits import check_frame
+from monitor.recording.read.part import Progress
+from monitor.records import Block, Event, Frame, Reading
+
+_SHAPES = "[L, L], [heads, L, L], [cycles, heads, L, L] or [cycles, layers, heads, L, L]"
+
+
+def from_maps(path: Path, settings: Settings, progress: Progress) -> Subject:
+    """Each map is measured whole, unless `settings.window` is smaller."""
+    maps = _load(path)
+    cycles, layers, heads, tokens, _ = maps.shape
+    size = min(tokens, settings.window or tokens)
+    check_frame(layers * heads, size)
+    causal = not np.triu(maps[0, 0, 0], 1).any()
+    window = partial(_window, maps, size, causal)
+    names = tuple(f"layer{index}" for index in range(layers))
+    engine, gatherer, refusal = Engine(settings), None, ""
+    for cycle in range(cycles):
+        frame = Frame(
+            run=path.name,
+            stream="maps",
+            cycle=cycle,
+            time=cycle,
+            seq=cycle,
+            blocks=(window(cycle),),
+            layers=names,
+            heads=(heads,) * layers,
+            window=size,
+            causal=causal,
+        )
+        for record in engine.process([frame]):
+            if gatherer is None and isinstance(record, Reading):
+                gatherer = Gatherer(record, cycles, settings)
+            if gatherer:
+                gatherer.add(record)
+            elif isinstance(record, Event):
+                refusal = record.message
+        progress((cycle + 1) / cycles)
+    if gatherer is None:
+        raise MapError(f"{path} holds no attention that can be measured: {refusal}")
+    subject = gatherer.subject(path.name, window)
+    subject.notes.insert(
+        0, f"Read as cycles × layers × heads = {cycles:,} × {layers} × {heads}, on {size} tokens."
+    )
+    return subject
+
+
+def _load(path: Path) -> NDArray[Any]:
+    """[cycles, layers, heads, L, L], left on the disk. A mapped file cannot hold a pickle."""
+    try:
+        maps: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, SyntaxError) as error:
+        raise InputError(
+            f"{path} is not a whole NPY array of numbers ({error}); write one with numpy.save"
+        ) from None
+    if maps.dtype.kind not in "fiub":
+        raise InputError(f"{path} holds {maps.dtype}, not real numbers")
+    if not 2 <= maps.ndim <= 5 or maps.shape[-1] != maps.shape[-2] or not maps.size:
+        raise MapError(
+            f"{path} has the shape {list(maps.shape)}, and attention maps are {_SHAPES}; "
+            "save series as CSV"
+        )
+    return maps[:, None] if maps.ndim == 4 else maps[(None,) * (5 - maps.ndim)]
+
+
+def _window(maps: NDArray[Any], size: int, causal: bool, cycle: int) -> Block:
+    """A decoder's last `size` tokens, or an encoder's first."""
+    end = maps.shape[-1] if causal else size
+    queries = maps[cycle, :, :, end - size : end]
+    with np.errstate(over="ignore"):  # Such values are no attention, and are refused as infinite.
+        rows = np.array(queries[..., end - size : end], np.float16).reshape(-1, size, size)
+        sink = np.array(queries[..., 0], np.float16).reshape(-1, size)
+    return Block(rows=rows, sink=sink, end=end)

@@ -1,0 +1,206 @@
+"""Turns a stream's records into a `Subject`, in one pass and in bounded memory."""
+
+import statistics
+from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from monitor.analysis.subject import Point, Sampling, Shift, Subject
+from monitor.analysis.wording import counted
+from monitor.config import Settings
+from monitor.consumer.explaining import HeadHistory
+from monitor.consumer.traces import LEAST_LAYERS, Columns, spread
+from monitor.errors import RecordingError
+from monitor.measures.attention.integration import Method, window_phi
+from monitor.measures.tensors import as_tensor, chunks
+from monitor.recording import Recording
+from monitor.recording.read.part import Progress
+from monitor.recording.read.selection import Selection
+from monitor.records import Block, Event, Level, Reading, Record, Stamped, StreamKey, Transition
+
+MOST_STREAMS = 8
+_SHIFTS_AT_EACH_END = 6
+_MOST_EVENTS = 5
+_MOST_SHUFFLES = 16
+_MOST_SHUFFLED_WEIGHTS = 20_000_000
+
+
+class Gatherer:
+    """Takes the records of one stream, of which about `total` are readings."""
+
+    def __init__(self, first: Reading, total: int, settings: Settings) -> None:
+        self._settings = settings
+        self._sampling = Sampling(total)
+        self._wanted = set(self._sampling.indices.tolist())
+        self._columns = Columns(first.detail)
+        self._cycles: list[int] = []
+        self._rows: list[NDArray[np.float32]] = []
+        self._curve: list[Point] = []
+        self._pending: list[Reading] = []
+        self._last = first
+        self._count = self._reshaped = self._transitions = 0
+        self._sum = 0.0
+        self._levels = Counter[Level]()
+        self._first_shifts: list[Shift] = []
+        self._last_shifts = deque[Shift](maxlen=_SHIFTS_AT_EACH_END)
+        self._head_sums = np.zeros(sum(self._columns.heads))
+        self._history = HeadHistory(settings.levels.hold)
+        self._events: dict[str, str] = {}
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, Reading):
+            self._read(record)
+        elif isinstance(record, Transition):
+            self._shift(record)
+        elif isinstance(record, Event) and len(self._events) < _MOST_EVENTS:
+            self._events.setdefault(record.kind, f"First {record.kind} event: {record.message}")
+
+    def subject(self, title: str, window: Callable[[int], Block] | None) -> Subject:
+        """`window` gives the attention of a cycle, where the maps were kept."""
+        self._end_point()
+        heads = self._columns.heads
+        detailed = self._levels.total() - self._reshaped
+        means = self._head_sums / max(1, detailed)
+        return Subject(
+            title=title,
+            parts="heads" if len(heads) < LEAST_LAYERS else "layers",
+            samples=self._count,
+            mean=self._sum / self._count,
+            curve=self._curve,
+            traces=self._columns.traces(self._cycles, self._rows),
+            notes=self._notes(),
+            thresholds=self._settings.levels.thresholds,
+            levels={level: self._levels[level] for level in Level},
+            transitions=self._transitions,
+            shifts=[*self._first_shifts, *self._last_shifts],
+            head_means=np.split(means, np.cumsum(heads)[:-1]) if heads and detailed else [],
+            shuffled=self._shuffled(window) if window else {},
+        )
+
+    def _read(self, reading: Reading) -> None:
+        wanted = self._count in self._wanted
+        self._last, self._count, self._sum = reading, self._count + 1, self._sum + reading.phi
+        self._pending.append(reading.brief())
+        if len(self._pending) == self._sampling.points:
+            self._end_point()
+        if reading.warming:
+            self._history = HeadHistory(self._settings.levels.hold)
+            return
+        self._levels[reading.level] += 1
+        if not self._columns.fits(reading.detail):
+            self._reshaped += 1
+            return
+        if reading.detail:
+            self._head_sums += reading.detail.per_head["phi"]
+            self._history.add(reading.detail)
+        if wanted:
+            self._cycles.append(reading.cycle)
+            self._rows.append(self._columns.row(reading.phi, reading.detail))
+
+    def _end_point(self) -> None:
+        if not self._pending:
+            return
+        values, last = [reading.phi for reading in self._pending], self._pending[-1]
+        losses = [loss for each in self._pending if (loss := each.scalars.get("loss")) is not None]
+        self._curve.append(
+            Point(
+                position=last.cycle,
+                low=min(values),
+                high=max(values),
+                smooth=statistics.fmean(reading.phi_ema for reading in self._pending),
+                level=None if last.warming else last.level,
+                loss=sum(losses) / len(losses) if losses else None,
+            )
+        )
+        self._pending.clear()
+
+    def _shift(self, transition: Transition) -> None:
+        self._transitions += 1
+        # A transition names a few heads. The consumer's own history gives the rest.
+        shift, detail, changes = Shift(transition), self._last.detail, self._history.changes()
+        if detail and len(changes) and self._columns.fits(detail):
+            shift = Shift(transition, (float(changes.mean()), float(changes.std())))
+            self._history.transition(detail, rising=True)
+        early = len(self._first_shifts) < _SHIFTS_AT_EACH_END
+        (self._first_shifts if early else self._last_shifts).append(shift)
+
+    def _notes(self) -> list[str]:
+        last = self._last
+        left_out = {
+            "taken while the window was filling": self._count - self._levels.total(),
+            "whose heads are missing or differ from the first one's": self._reshaped,
+        }
+        notes = [
+            f"The measures over time leave out {counted(count, 'reading')} {why}."
+            for why, count in left_out.items()
+            if count
+        ]
+        lost = {"dropped": last.dropped, "skipped": last.skipped, "invalid": last.invalid}
+        if counts := [f"{count:,} {why}" for why, count in lost.items() if count]:
+            notes.append(f"Frames with no reading: {', '.join(counts)}.")
+        if self._settings.method == "nct":
+            notes.append("Φ is the `nct` estimator's, which does not compare with the default.")
+        if self._sampling.thinned:
+            notes.append(self._sampling.note)
+        return [*notes, *self._events.values()]
+
+    def _shuffled(self, window: Callable[[int], Block]) -> dict[int, float]:
+        cycles = self._cycles or [self._last.cycle]
+        weights = max(1, sum(self._columns.heads) * self._last.tokens**2)
+        count = min(_MOST_SHUFFLES, 1 + _MOST_SHUFFLED_WEIGHTS // weights)
+        found = {}
+        for index in spread(len(cycles), count):
+            try:
+                found[cycles[index]] = shuffled_phi(window(cycles[index]), self._settings.method)
+            except RecordingError:
+                continue  # Maps are stored apart from readings, and a crash can cost just them.
+        return found
+
+
+def shuffled_phi(window: Block, method: Method) -> float:
+    """Φ of heads just as sharp as these, but whose queries read random keys among those allowed."""
+    rows = as_tensor(window.rows)
+    heads, size, _ = rows.shape
+    causal = not rows.amax(0).triu(1).any()
+    forbidden = torch.ones(size, size).triu_(1) * causal
+    generator = torch.Generator().manual_seed(0)
+    dealt = torch.empty_like(rows)
+    for part in chunks(heads, size * size, rows.device):
+        draws = torch.rand(rows[part].shape, generator=generator) + 2 * forbidden
+        dealt[part] = rows[part].gather(-1, draws.argsort(-1))
+    return float(window_phi(dealt, [heads], method).value)
+
+
+def from_recording(recording: Recording, stream: str | None, progress: Progress) -> list[Subject]:
+    """A subject for each stream that `stream` names; of very many, for the longest."""
+    extents = recording.extents
+    keys = [key for key in recording.keys_of(stream) if extents[key].readings]
+    chosen = set(sorted(keys, key=lambda key: -extents[key].readings)[:MOST_STREAMS])
+    gatherers: dict[StreamKey, Gatherer] = {}
+    for record in Selection(recording, progress=progress).records(detail=True):
+        if not isinstance(record, Stamped) or record.key not in chosen:
+            continue
+        if isinstance(record, Reading) and record.key not in gatherers:
+            settings = recording.run_of(record.key).settings
+            gatherers[record.key] = Gatherer(record, extents[record.key].readings, settings)
+        if record.key in gatherers:
+            gatherers[record.key].add(record)
+    if not gatherers:
+        raise RecordingError(f"{recording.name} holds no readings to analyse")
+
+    subjects, starts = [], Counter[tuple[str, str]]()
+    for key, gatherer in gatherers.items():
+        starts[key.run, key.stream] += 1
+        restart = f", start {count}" if (count := starts[key.run, key.stream]) > 1 else ""
+        window = partial(recording.window, stream=key) if recording.has_maps else None
+        subjects.append(gatherer.subject(f"{key.run} / {key.stream}{restart}", window))
+    subjects[0].notes += recording.problems
+    if len(keys) > len(chosen):
+        subjects[0].notes.append(
+            f"Only the {len(chosen)} longest of {len(keys)} streams are shown: see --stream."
+        )
+    return subjects

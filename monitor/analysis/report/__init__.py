@@ -1,0 +1,1 @@
+"""Writes the findings as text and as an HTML page."""

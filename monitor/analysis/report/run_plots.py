@@ -1,0 +1,132 @@
+"""Plots of the run itself: Φ over its levels, and the heads behind its transitions."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from monitor.analysis.report.canvas import (
+    ACCENT,
+    BASELINE,
+    INK,
+    LEVELS,
+    MUTED,
+    WARM,
+    WIDTH,
+    label_layers,
+    write_in_cell,
+)
+from monitor.analysis.subject import Point, Shift, Subject
+from monitor.consumer.traces import segments_of
+from monitor.labels import head_name
+from monitor.recording.read.tables import printable
+from monitor.records import Level
+
+
+def course(figure: Figure, subject: Subject) -> None:
+    """The series from start to end, broken at its gaps, with the loss below where there is one."""
+    has_loss = any(point.loss is not None for point in subject.curve)
+    figure.set_size_inches(WIDTH, 3.5 + has_loss)
+    axes, *below = figure.subplots(
+        1 + has_loss, sharex=True, squeeze=False, height_ratios=[3.4, 1][: 1 + has_loss]
+    )[:, 0]
+    x, low, high, smooth, warming = _columns(subject.curve)
+    lone = np.isnan(np.r_[np.nan, x[:-1]]) & np.isnan(np.r_[x[1:], np.nan])
+    if subject.thresholds:
+        _levels(axes, subject, subject.thresholds)
+    else:
+        axes.axhline(subject.mean, color=BASELINE, linestyle="--", label="mean")
+    if len(subject.curve) < subject.samples:
+        axes.fill_between(x, low, high, color=INK, alpha=0.18, linewidth=0, label="range")
+    elif subject.thresholds:
+        axes.plot(x, low, color=INK, alpha=0.25, linewidth=0.8, label="raw")
+    label = "smoothed" if subject.thresholds else None
+    axes.plot(x, np.where(warming, np.nan, smooth), color=INK, linewidth=1.3, label=label)
+    axes.plot(x[lone], smooth[lone], "o", color=INK, markersize=4)
+    if warming.any():
+        axes.plot(x, np.where(warming, smooth, np.nan), ":", color=MUTED, label="window filling")
+    axes.set_ylabel(printable(subject.quantity)[:40])
+    axes.margins(x=0.01)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.2)
+    for extra in below:
+        losses = [(point.position, point.loss) for point in subject.curve if point.loss is not None]
+        extra.plot(*np.transpose(losses), color=WARM, linewidth=1)
+        extra.set_ylabel("loss")
+    figure.axes[-1].set_xlabel(subject.axis)
+
+
+def _columns(curve: list[Point]) -> Any:
+    """Position, low, high, smooth and warming, with a NaN at each gap to lift the pen."""
+    table = np.array([point[:4] for point in curve], float).T
+    has_levels = any(point.level for point in curve)
+    warming = np.array([has_levels and point.level is None for point in curve])
+    gaps = segments_of(table[0]).diff().nonzero()[:, 0].numpy() + 1
+    return *np.insert(table, gaps, np.nan, axis=1), np.insert(warming, gaps, False)
+
+
+def _levels(axes: Axes, subject: Subject, thresholds: tuple[float, float, float]) -> None:
+    for level, (bottom, top) in zip(Level, pairwise((0, *thresholds, 1)), strict=True):
+        colour = LEVELS[level]
+        axes.axhspan(bottom, top, color=colour, alpha=0.08, linewidth=0)
+        place = axes.get_yaxis_transform()
+        axes.text(1.008, (bottom + top) / 2, level, color=colour, va="center", transform=place)
+    axes.set(ylim=(0, 1), yticks=(0, *thresholds, 1))
+    levelled = [point for point in subject.curve if point.level]
+    for before, point in pairwise(levelled):
+        if point.level and point.level != before.level and subject.transitions:
+            axes.plot(point.position, 0.98, "v", color=LEVELS[point.level], markersize=6)
+    if subject.shuffled:
+        cycles, values = zip(*subject.shuffled.items(), strict=True)
+        label = "baseline: keys shuffled"
+        axes.plot(cycles, values, "D", color=MUTED, mfc="white", ms=4.5, clip_on=False, label=label)
+
+
+def movers(figure: Figure, shift: Shift, layers: list[str]) -> None:
+    """The heads that a transition names, against the change of all heads."""
+    figure.set_size_inches(3.0, 1.6)
+    axes = figure.subplots()
+    moves = shift.transition.heads
+    rows = np.arange(len(moves))
+    changes = [move.change for move in moves]
+    axes.barh(rows, changes, 0.55, color=[ACCENT if change > 0 else WARM for change in changes])
+    if shift.usual:
+        mean, deviation = shift.usual
+        band = mean - 2 * deviation, mean + 2 * deviation
+        axes.axvspan(*band, color=BASELINE, alpha=0.35, linewidth=0, zorder=0)
+        axes.axvline(mean, color=INK, linestyle="--", linewidth=0.9)
+    axes.axvline(0, color=MUTED, linewidth=0.6)
+    axes.set_yticks(rows, [head_name(move.layer, move.head, layers) for move in moves])
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.use_sticky_edges = False
+    axes.locator_params(axis="x", nbins=5)
+    axes.invert_yaxis()
+
+
+def heads(figure: Figure, subject: Subject) -> None:
+    """Each head's mean Φ, with the layers across."""
+    layers, most = len(subject.head_means), max(map(len, subject.head_means))
+    grid = np.full((most, layers), np.nan)
+    for layer, means in enumerate(subject.head_means):
+        grid[: len(means), layer] = means
+    turned = most > layers  # The longer side runs across the page.
+    grid = grid.T if turned else grid
+    figure.set_size_inches(WIDTH, min(3.4, 0.7 + 0.3 * len(grid)))
+    axes = figure.subplots()
+    image = axes.imshow(grid, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    if grid.shape[1] <= 16:
+        for row, column in np.argwhere(np.isfinite(grid)):
+            write_in_cell(axes, column, row, f"{grid[row, column]:.2f}", grid[row, column])
+    across, down = axes.xaxis, axes.yaxis
+    label_layers(down if turned else across, subject.layers)
+    (across if turned else down).set(label_text="head", ticks=range(0, most, -(-most // 16)))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    bar = figure.colorbar(image, label="mean Φ", pad=0.015, aspect=12)
+    bar.ax.spines[:].set_visible(False)
+    bar.ax.axhline(float(np.nanmean(grid)), color=WARM, linewidth=2)

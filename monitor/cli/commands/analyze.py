@@ -1,0 +1,129 @@
+"""`phi-monitor analyze`"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from monitor.cli import opening
+from monitor.cli.options import FILE, measuring, overrides_of
+from monitor.config import load_settings
+from monitor.errors import InputError, MonitorError
+from monitor.export.files import replacing
+from monitor.recording.read.tables import printable
+
+if TYPE_CHECKING:
+    from monitor.analysis.subject import Subject
+
+_TABLES = ".csv", ".tsv", ".txt"
+_OTHER_FORMATS = ".npz", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".pt"
+_TABLE_FLAGS = "columns", "whole", "decimal"
+_MARKS = {"point": ".", "comma": ","}
+_SIGNATURE = b'<meta name="generator" content="phi-monitor '
+
+
+@click.command()
+@opening.files
+@click.option("-o", "--output", type=FILE, help="Also write a page of plots to this .html file.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each stream.")
+@click.option("--nis", is_flag=True, help="Train the Neural Information Squeezer too.")
+@click.option("--force", is_flag=True, help="Overwrite a page that is not an earlier report.")
+@click.option("--stream", help="Recording: only this stream, as `info` names it.")
+@click.option("--column", "columns", multiple=True, help="CSV: measure this column; repeatable.")
+@click.option("--whole", metavar="COLUMN", help="CSV: the whole, instead of the columns' mean.")
+@click.option("--decimal", type=click.Choice(list(_MARKS)), help="CSV: the decimal mark.")
+@measuring
+def command(
+    files: tuple[Path, ...],
+    output: Path | None,
+    as_json: bool,
+    nis: bool,
+    force: bool,
+    **choices: Any,
+) -> None:
+    """Report the measures behind Φ over a whole run, each beside its baseline.
+
+    FILE is a recording (or the parts of a split one), an NPY of attention maps, or a CSV of series.
+    The flags that say how to measure Φ are for an NPY.
+    """
+    read = _reader(files, choices)
+    with _page_file(output, files, force) as file:
+        # torch takes seconds to import, so a bad flag or path is refused before this.
+        from monitor.analysis.findings import analyse, squeeze
+        from monitor.analysis.report.summary import summary
+
+        reports = []
+        for subject in read():
+            with opening.progress("Measuring") as report:
+                findings = analyse(subject, report)
+            if nis and not findings.reason:
+                with opening.progress("Training the squeezer") as report:
+                    findings.nis = squeeze(subject.traces, report)
+            reports.append((subject, findings))
+        if file:
+            from monitor.analysis.report.page import render
+
+            with opening.progress("Drawing") as report:
+                file.write(render(files[0].name, reports, report).encode())
+    for index, (_, findings) in enumerate(reports):
+        lines = "\n".join(printable(line).rstrip() for line in summary(findings))
+        click.echo(msgspec.json.encode(findings) if as_json else "\n" * bool(index) + lines)
+    if output:
+        opening.tell(f"wrote {output}")
+
+
+def _reader(files: Sequence[Path], choices: dict[str, Any]) -> Callable[[], list["Subject"]]:
+    """What reads this kind of file, once the flags are known to be for it."""
+    path, suffix = files[0], files[0].suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise InputError(f"{path}: analyze reads a recording, an NPY of maps or a CSV of series")
+    kind = "a CSV" if suffix in _TABLES else "an NPY" if suffix == ".npy" else "a recording"
+    overrides = overrides_of(choices)
+    given = {
+        "a recording": ("--stream is", choices["stream"]),
+        "a CSV": ("--column, --whole and --decimal are", any(map(choices.get, _TABLE_FLAGS))),
+        "an NPY": ("the flags that say how to measure Φ are", overrides or choices["config"]),
+    }
+    for other, (flags, used) in given.items():
+        if used and other != kind:
+            raise click.UsageError(f"{flags} for {other}, and {path} is read as {kind}")
+    if len(files) > 1 and kind != "a recording":
+        raise click.UsageError(f"{kind} is analysed by itself; give one file")
+
+    def read() -> list["Subject"]:
+        from monitor.analysis.inputs import arrays, gathering, table
+
+        recording = opening.open_recording(files) if kind == "a recording" else None
+        with opening.progress("Reading") as report:
+            if recording:
+                return gathering.from_recording(recording, choices["stream"], report)
+            if kind == "an NPY":
+                return [arrays.from_maps(path, load_settings(choices["config"], overrides), report)]
+            columns, whole, decimal = (choices[flag] for flag in _TABLE_FLAGS)
+            return [table.from_table(path, report, columns, whole, _MARKS.get(decimal))]
+
+    return read
+
+
+def _page_file(
+    path: Path | None, inputs: Sequence[Path], force: bool
+) -> AbstractContextManager[IO[bytes] | None]:
+    if path is None:
+        return nullcontext()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter(f"{path} must end in .html", param_hint="--output")
+    if not find_spec("matplotlib"):
+        raise MonitorError("the page needs matplotlib: pip install 'phi-monitor[report]'")
+    return replacing(path, inputs, force or _is_report(path))
+
+
+def _is_report(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return _SIGNATURE in file.read(256)
+    except OSError:
+        return False

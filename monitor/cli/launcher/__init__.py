@@ -1,0 +1,1 @@
+"""Starts and supervises the user's program, for `run` and `demo`."""

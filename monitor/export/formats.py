@@ -1,0 +1,100 @@
+"""Writes a recording as CSV, JSON Lines or NPZ, a little at a time."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from monitor.errors import RecordingError
+from monitor.export.files import replacing
+from monitor.export.npz import write_npz
+from monitor.recording.read.selection import Selection
+from monitor.recording.read.tables import flatten, scalar_column
+from monitor.records import Reading, Record, Transition, to_json
+
+FORMATS = ".csv", ".jsonl", ".npz"
+
+# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+_NOT_TEXT = re.compile(
+    r"[\t\r]|\s*(?:[-=+@'#＝＋－＠]|[\W_]*\d|(?:true|false)\s*$"
+    r"|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d)",
+    re.IGNORECASE,
+)
+
+
+def export(
+    selection: Selection,
+    path: Path,
+    *,
+    force: bool = False,
+    detail: bool = False,
+    maps: bool = False,
+    transitions: bool = False,
+) -> int:
+    """Write `selection` in the format that `path` ends in. Returns the number of rows."""
+    kind = path.suffix.lower()
+    if kind not in FORMATS:
+        raise RecordingError(f"{path}: the name must end in {', '.join(FORMATS)}")
+    asked = {"--detail": (detail, ".jsonl"), "--maps": (maps, ".npz")}
+    for flag, (given, needs) in (asked | {"--transitions": (transitions, ".csv")}).items():
+        if given and kind != needs:
+            raise RecordingError(f"{flag} is for a {needs} file, and {path} is not one")
+    if maps:
+        selection.recording.require_maps()
+    with replacing(path, selection.recording.paths, force) as file:
+        if kind == ".npz":
+            rows = write_npz(selection, file, path.resolve().parent, maps)
+        elif kind == ".jsonl":
+            rows = _write_lines(file, selection.records(detail))
+        else:
+            rows = _write_csv(file, *(_transitions if transitions else _readings)(selection))
+        if not rows and not transitions:  # That no level changed is worth an empty table.
+            raise RecordingError(
+                f"nothing to export: {selection.recording.name} has no such readings"
+            )
+    return rows
+
+
+def as_text(cell: str) -> str:
+    """`cell`, behind an apostrophe if a spreadsheet would take it for anything but text."""
+    return f"'{cell}" if _NOT_TEXT.match(cell) else cell
+
+
+def _readings(selection: Selection) -> tuple[list[str], Iterator[dict[str, Any]]]:
+    fields = [name for name in Reading.__struct_fields__ if name not in ("scalars", "detail")]
+    names = {name: None for reading in selection.readings() for name in reading.scalars}
+    # `token` is the window's newest: in generation, the one that this cycle read.
+    rows = (
+        flatten(each)
+        | {"token": each.detail.tokens[-1] if each.detail and each.detail.tokens else None}
+        for each in selection.readings(detail=True)
+    )
+    return [*fields, "token", *map(scalar_column, names)], rows
+
+
+def _transitions(selection: Selection) -> tuple[list[str], Iterator[dict[str, Any]]]:
+    rows = (flatten(each) for each in selection.records() if isinstance(each, Transition))
+    return list(Transition.__struct_encode_fields__), rows
+
+
+def _write_csv(file: IO[bytes], columns: list[str], rows: Iterator[dict[str, Any]]) -> int:
+    count = 0
+    # Without the byte-order mark, Excel reads UTF-8 as Latin-1.
+    with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
+        writer = csv.writer(text)
+        writer.writerow(map(as_text, columns))
+        for row in rows:
+            cells = map(row.get, columns)
+            writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in cells])
+            count += 1
+    return count
+
+
+def _write_lines(file: IO[bytes], records: Iterator[Record]) -> int:
+    count = 0
+    for record in records:
+        file.write(to_json(record) + b"\n")
+        count += 1
+    return count

@@ -1,0 +1,1 @@
+"""Φ and the other measures of attention maps."""

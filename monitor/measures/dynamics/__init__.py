@@ -1,0 +1,1 @@
+"""Measures of time series, such as a run's Φ."""

@@ -1,0 +1,1 @@
+"""Effective information and causal emergence."""

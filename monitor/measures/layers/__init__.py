@@ -1,0 +1,1 @@
+"""Measures of a network's weights and activations."""

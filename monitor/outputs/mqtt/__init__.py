@@ -1,0 +1,1 @@
+"""Publishes a consumer's records to an MQTT broker."""

@@ -1,0 +1,1 @@
+"""Streams the effective information of a model's dense layers."""

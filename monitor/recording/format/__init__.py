@@ -1,0 +1,1 @@
+"""The bytes of a recording: channels, the MCAP container and its index."""

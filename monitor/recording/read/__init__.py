@@ -1,0 +1,1 @@
+"""Reads recordings, including split and damaged ones."""

@@ -1,0 +1,240 @@
+"""A recording, as Python code sees it."""
+
+import heapq
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from monitor.errors import RecordingError
+from monitor.recording.format import codec
+from monitor.recording.format.codec import Details, Stored, Topic
+from monitor.recording.read.part import Part, Progress, Timed
+from monitor.recording.read.run import Extent, RecordedRun, frame_of, gather
+from monitor.recording.read.tables import flatten
+from monitor.records import (
+    Block,
+    Detail,
+    Estimates,
+    Event,
+    Frame,
+    Mark,
+    Reading,
+    Record,
+    Stamped,
+    StreamKey,
+    Transition,
+)
+from monitor.scalars import join_scalars
+from monitor.window import Assembler, shrink
+
+_LOG = logging.getLogger("monitor")
+
+S = TypeVar("S", bound=Stamped)
+Stream = str | StreamKey | None
+"""A stream's name, its key where several runs have that name, or None for any."""
+Table = Literal["readings", "transitions", "events", "marks"]
+
+
+class Recording:
+    """One or more files. Nothing is held open, and memory does not grow with their size.
+
+    `tell` hears once of each problem, such as a file that was cut short. Without it they are
+    logged as warnings. `progress` hears how far a scan has got, from 0 to 1.
+    """
+
+    def __init__(
+        self,
+        paths: Iterable[str | os.PathLike[str]],
+        *,
+        tell: Callable[[str], None] = _LOG.warning,
+        progress: Progress = lambda share: None,
+    ) -> None:
+        self.problems: list[str] = []
+        """What is known to be wrong. Damage may be found only when its chunk is read."""
+        self.tell = tell
+        parts = [Part(Path(path), self._note, progress) for path in paths]
+        self.runs = gather(parts, self._note)
+        self.parts = [part for run in self.runs for part in run.parts]
+        self.settings = self.runs[0].settings
+        """What the readings were measured with; of the first run, if there are several."""
+        if len({(part.settings.method, part.settings.window) for part in self.parts}) > 1:
+            self._note("these files were measured with different methods or windows")
+
+    def __repr__(self) -> str:
+        readings = sum(extent.readings for extent in self.extents.values())
+        return f"<Recording {self.name}: {readings:,} readings in {len(self.streams)} stream(s)>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """There is nothing to close."""
+
+    @property
+    def name(self) -> str:
+        """The first file's name, for messages."""
+        more = len(self.parts) - 1
+        return f"{self.parts[0].path}" + (f" and {more} more" if more else "")
+
+    @property
+    def paths(self) -> list[Path]:
+        return [part.path for part in self.parts]
+
+    @property
+    def extents(self) -> dict[StreamKey, Extent]:
+        return {key: extent for run in self.runs for key, extent in run.extents.items()}
+
+    @property
+    def streams(self) -> list[StreamKey]:
+        return list(self.extents)
+
+    @property
+    def cut_short(self) -> bool:
+        return not all(part.finished for part in self.parts)
+
+    @property
+    def has_maps(self) -> bool:
+        return all(run.count(codec.FRAMES) for run in self.runs)
+
+    def records(self, *, detail: bool = False) -> Iterator[Record]:
+        """Everything but the maps, with the user's scalars on the reading of their cycle."""
+        topics = codec.RECORDS | codec.DETAILS if detail else codec.RECORDS
+        return join_scalars(as_records(self.items(topics)))
+
+    def readings(self, stream: Stream = None, *, detail: bool = False) -> Iterator[Reading]:
+        """Φ cycle by cycle. With `detail`, each has its values head by head and token by token."""
+        topics = {Topic.READINGS, Topic.SCALARS} | (codec.DETAILS if detail else set())
+        return self._only(Reading, stream, join_scalars(as_records(self.items(topics))))
+
+    def transitions(self, stream: Stream = None) -> Iterator[Transition]:
+        """The changes of level, each with the step that was logged for its cycle."""
+        items = self.items({Topic.READINGS, Topic.TRANSITIONS, Topic.SCALARS})
+        return self._only(Transition, stream, join_scalars(as_records(items)))
+
+    def events(self, stream: Stream = None) -> Iterator[Event]:
+        return self._only(Event, stream, self.items({Topic.EVENTS}))
+
+    def estimates(self, stream: Stream = None) -> Iterator[Estimates]:
+        return self._only(Estimates, stream, self.items({Topic.ESTIMATES}))
+
+    def marks(self, stream: Stream = None) -> Iterator[Mark]:
+        return self._only(Mark, stream, self.items({Topic.MARKS}))
+
+    def rows(self, table: Table = "readings", stream: Stream = None) -> Iterator[dict[str, Any]]:
+        """Flat dictionaries, a column for each scalar: `pandas.DataFrame(recording.rows())`."""
+        tables: dict[str, Callable[[Stream], Iterator[Stamped]]] = {
+            "readings": self.readings,
+            "transitions": self.transitions,
+            "events": self.events,
+            "marks": self.marks,
+        }
+        if table not in tables:
+            raise RecordingError(f"there is no table {table!r}; choose from {', '.join(tables)}")
+        return map(flatten, tables[table](stream))
+
+    def details(self, first: int, last: int, stream: Stream = None) -> dict[int, Detail]:
+        """The details of cycles `first` to `last`, inclusive, by cycle."""
+        key = self.key_of(stream)
+        return self.run_of(key).details(key, first, last)
+
+    def frames(self, stream: Stream = None) -> Iterator[Frame]:
+        """Every frame, measured or not, with its whole windows at the size they were measured."""
+        self.require_maps()
+        assemblers: dict[StreamKey, Assembler] = defaultdict(Assembler)
+        windows = {key: run.settings.window for run in self.runs for key in run.extents}
+        frames = self._only(Frame, stream, map(frame_of, self.items(codec.FRAMES)))
+        return (shrink(assemblers[each.key].add(each), windows.get(each.key)) for each in frames)
+
+    def window(self, cycle: int, stream: Stream = None) -> Block:
+        """The window that a cycle was measured on, with its tokens and their positions."""
+        self.require_maps()
+        key = self.key_of(stream)
+        run = self.run_of(key)
+        if block := run.window(key, cycle):
+            return block
+        first, last, _ = run.extents[key]
+        raise RecordingError(
+            f"{self.name} has no maps of cycle {cycle}: it holds cycles {first} to {last}, "
+            "less any that were not captured or are damaged"
+        )
+
+    def maps(self, cycle: int, stream: Stream = None) -> NDArray[np.float32]:
+        """[heads, tokens, tokens]: the attention that a cycle was measured on."""
+        return self.window(cycle, stream).rows.astype(np.float32)
+
+    def items(self, topics: Collection[int]) -> Iterator[Stored]:
+        """What was written to `topics`, as it was written. Different runs start together."""
+        return interleave((run.begins, run.items(topics)) for run in self.runs)
+
+    def keys_of(self, stream: Stream) -> list[StreamKey]:
+        keys = [key for key in self.extents if stream in (None, key, key.stream)]
+        if stream is not None and not keys:
+            names = ", ".join(dict.fromkeys(repr(key.stream) for key in self.extents))
+            raise RecordingError(f"{self.name} has no stream {stream!r}, only {names}")
+        return keys
+
+    def key_of(self, stream: Stream) -> StreamKey:
+        """The one stream that `stream` names."""
+        keys = self.keys_of(stream)
+        if len(keys) == 1:
+            return keys[0]
+        if not keys:
+            raise RecordingError(f"{self.name} holds no cycles")
+        names = ", ".join(f"{key.stream!r} of {key.run!r}" for key in keys)
+        raise RecordingError(
+            f"{self.name} holds {len(keys)} streams ({names}); "
+            "choose one by its name, or by its key in `streams`"
+        )
+
+    def run_of(self, key: StreamKey) -> RecordedRun:
+        """The run that holds `key`, or else the first, which then finds nothing under it."""
+        return next((run for run in self.runs if key in run.extents), self.runs[0])
+
+    def require_maps(self) -> None:
+        for run in self.runs:
+            if not run.count(codec.FRAMES):
+                part = run.parts[0]
+                why = ": it was made with --record-readings-only" * part.manifest.readings_only
+                raise RecordingError(f"{part.path} holds no attention maps{why}")
+
+    def _only(self, kind: type[S], stream: Stream, items: Iterable[object]) -> Iterator[S]:
+        keys = None if stream is None else set(self.keys_of(stream))
+        return (
+            item for item in items if isinstance(item, kind) and (keys is None or item.key in keys)
+        )
+
+    def _note(self, problem: str) -> None:
+        problem = problem.encode(errors="replace").decode()  # A file's name may not be text.
+        self.problems.append(problem)
+        self.tell(problem)
+
+
+def interleave(runs: Iterable[tuple[int, Iterator[Timed]]]) -> Iterator[Stored]:
+    """The items of several runs by their time since each run's own start."""
+
+    def shifted(start: int, items: Iterator[Timed]) -> Iterator[Timed]:
+        return ((time - start, item) for time, item in items)
+
+    return map(itemgetter(1), heapq.merge(*(shifted(*run) for run in runs), key=itemgetter(0)))
+
+
+def as_records(items: Iterable[Stored]) -> Iterator[Record]:
+    """`items` less the frames, with each detail put back on the reading that follows it."""
+    held: dict[StreamKey, Details] = {}
+    for item in items:
+        if isinstance(item, Details):
+            held[item.key] = item
+        elif held and isinstance(item, Reading):
+            details = held.pop(item.key, None)
+            matches = details is not None and details.cycle == item.cycle
+            yield replace(item, detail=details.detail) if details and matches else item
+        elif isinstance(item, Record):
+            yield item

@@ -1,0 +1,1 @@
+"""Writes a recording while a run is being measured."""

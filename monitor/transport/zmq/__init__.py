@@ -1,0 +1,1 @@
+"""Carries messages from producers to monitors over ZeroMQ."""

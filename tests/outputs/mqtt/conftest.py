@@ -1,0 +1,1 @@
+from tests.transport.mqtt.fixtures import *  # noqa: F403
