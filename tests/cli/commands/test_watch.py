@@ -130,7 +130,7 @@ def test_a_run_that_ends_while_watch_starts_is_not_waited_for():
 import sys
 from monitor import Publisher
 from monitor.cli import main
-from monitor.recording import calibration
+from monitor.replay import calibrate as calibration
 
 publisher = Publisher("brief")
 calibration.calibrate = lambda path, settings: publisher.close() or settings
