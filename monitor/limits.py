@@ -6,6 +6,17 @@ MAX_WINDOW = 1024
 MAX_HEADS = 16_384
 MAX_FRAME_BYTES = 512 << 20
 MAX_CONFIG_BYTES = 1 << 20
+MAX_REQUEST_LENGTH = 256
+MAX_SIGNALS = 64
+
+
+def check_request(request: str | None) -> None:
+    """Refuse a request id that is empty or too long."""
+    if request is not None and not 0 < len(request) <= MAX_REQUEST_LENGTH:
+        raise LimitError(
+            f"a request id has {len(request):,} characters, and the limit is 1 to "
+            f"{MAX_REQUEST_LENGTH}; use a shorter id, such as a hash, or none"
+        )
 
 
 def check_window(heads: int, tokens: int) -> None:

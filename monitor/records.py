@@ -44,6 +44,8 @@ class Stamped(Struct, frozen=True, kw_only=True, tag_field="type", tag=str.lower
     """Seconds since the producer started, on its monotonic clock."""
     producer: str = ""
     """A random id of the process and attachment that sent this."""
+    request: str | None = None
+    """The id of one generated sequence. Null where there is no such thing, as in training."""
 
     @property
     def key(self) -> StreamKey:
@@ -72,6 +74,8 @@ class Block(Struct, frozen=True, kw_only=True):
     """The text of each row."""
     groups: tuple[str, ...] | None = None
     """The user's label for each row, such as `image` or `text`, for cross-modal Φ."""
+    signals: dict[str, NDArray[np.float32]] = {}
+    """[heads] for each number that only the source can know, as of the newest rows."""
 
     @property
     def size(self) -> int:
@@ -85,9 +89,13 @@ class Block(Struct, frozen=True, kw_only=True):
     def whole(self) -> bool:
         return bool(self.rows.shape[1] == self.rows.shape[2])
 
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + self.sink.nbytes + sum(a.nbytes for a in self.signals.values())
+
 
 class Frame(Stamped, frozen=True, kw_only=True):
-    """The attention of one cycle."""
+    """The attention of one cycle or, where there are requests, of one request in that cycle."""
 
     blocks: tuple[Block, ...]
     """One for each watched sequence of the batch."""
@@ -106,8 +114,12 @@ class Frame(Stamped, frozen=True, kw_only=True):
     scalars: dict[str, float | None] = {}
     seq: int = 0
     """Counts the stream's frames, as the sender took them. A jump means frames were lost."""
+    previous: int | None = None
+    """The `seq` of this request's frame before. The sender sets it, as it does `seq`."""
     dropped: int = 0
     """The stream's frames that the sender has had to discard."""
+    empty: int = 0
+    """The stream's cycles so far that had no real token, and so gave no frame."""
     lossless: bool = False
     """The model waits for the monitor, so the consumer skips nothing."""
     overhead: float | None = None
@@ -117,7 +129,18 @@ class Frame(Stamped, frozen=True, kw_only=True):
 
     @property
     def nbytes(self) -> int:
-        return sum(block.rows.nbytes + block.sink.nbytes for block in self.blocks)
+        return sum(block.nbytes for block in self.blocks)
+
+    @property
+    def follows(self) -> int:
+        """The `seq` of the frame whose windows these rows extend."""
+        return self.seq - 1 if self.previous is None else self.previous
+
+
+class RequestEnd(Stamped, frozen=True, kw_only=True, tag="request_end"):
+    """A request will send nothing more."""
+
+    request: str = field()
 
 
 class Keyframe(Struct, frozen=True):
@@ -141,6 +164,8 @@ class Pulse(Struct, frozen=True, kw_only=True, tag_field="type", tag=str.lower):
     """The next `seq` of each stream, which reveals frames lost at the very end."""
     calls: int = 0
     """The model's calls so far, sent or not, which tells a thinned run from a stalled one."""
+    empty: int = 0
+    """The cycles so far, of all streams, that had no real token."""
 
 
 class Scalars(Stamped, frozen=True, kw_only=True):
@@ -243,6 +268,8 @@ class Reading(Stamped, frozen=True, kw_only=True):
     """Frames passed over to keep up, so far."""
     invalid: int = 0
     """Frames that were not attention, so far."""
+    empty: int = 0
+    """Cycles that had no real token, so far."""
     spread: float | None = None
     """The standard deviation of Φ over the watched sequences, where there are several."""
     cross_modal: float | None = None
@@ -314,13 +341,14 @@ class Status(Struct, frozen=True, kw_only=True, tag_field="type", tag=str.lower)
     dropped: int = 0
     skipped: int = 0
     invalid: int = 0
+    empty: int = 0
     device: str | None = None
     overhead: float | None = None
     share: float | None = None
 
 
-Message = Frame | Pulse | Scalars | Event | Estimates
-Record = Reading | Transition | Scalars | Event | Estimates | Mark | Status
+Message = Frame | RequestEnd | Pulse | Scalars | Event | Estimates
+Record = Reading | Transition | RequestEnd | Scalars | Event | Estimates | Mark | Status
 
 _ENCODER = msgspec.json.Encoder(enc_hook=lambda array: array.tolist())
 

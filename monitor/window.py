@@ -6,31 +6,51 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
+from monitor.limits import MAX_FRAME_BYTES
+from monitor.lru import remember
 from monitor.records import Block, Frame
+
+_FEWEST_REQUESTS, _MOST_REQUESTS = 8, 256
+
+
+def most_requests(frame: Frame) -> int:
+    """How many requests of this frame's shape a stream keeps windows for."""
+    size = 2 * len(frame.blocks) * sum(frame.heads) * frame.window**2
+    return min(max(MAX_FRAME_BYTES // max(1, size), _FEWEST_REQUESTS), _MOST_REQUESTS)
 
 
 class Assembler:
     """Widens the frames of one stream to whole windows, from the rows that came before.
 
-    Rows are joined only if they are of the same sequence and no frame was lost between them.
-    Otherwise the window starts again from the new rows alone.
+    Rows are joined only if they are of the same request and sequence, and none of the request's
+    frames was lost between them. Otherwise the window starts again from the new rows alone.
+    Positions cannot show such a loss: the lost frame may have overwritten rows in place.
     """
 
     def __init__(self) -> None:
-        self._last: Frame | None = None
+        self._last: dict[str | None, Frame] = {}
+
+    def continues(self, frame: Frame) -> bool:
+        """Whether the frame that this one follows was the last of its request to be added."""
+        last = self._last.get(frame.request)
+        return last is not None and frame.follows == last.seq and frame.heads == last.heads
 
     def add(self, frame: Frame) -> Frame:
         """`frame` with whole blocks. Their arrays are never written again, so keep them freely."""
-        last = self._last
-        continues = last is not None and frame.seq == last.seq + 1 and frame.heads == last.heads
-        held = {block.sequence: block for block in last.blocks} if last and continues else {}
+        before = self._last[frame.request].blocks if self.continues(frame) else ()
+        held = {block.sequence: block for block in before}
         blocks = tuple(_extend(held.get(new.sequence), new, frame.window) for new in frame.blocks)
-        self._last = replace(frame, blocks=blocks)
-        return self._last
+        whole = replace(frame, blocks=blocks)
+        remember(self._last, frame.request, whole, most_requests(frame))
+        return whole
+
+    def end(self, request: str) -> None:
+        """Let go of a request's windows."""
+        self._last.pop(request, None)
 
 
 def assemble(frames: Iterable[Frame]) -> Frame | None:
-    """The last of a stream's `frames`, widened with the rows of the others."""
+    """The last of one request's `frames`, widened with the rows of the others."""
     needed = deque[Frame]()
     for frame in frames:
         if all(block.whole for block in frame.blocks):

@@ -22,9 +22,9 @@ from monitor.records import Detail, Level, Reading, StreamKey
 Array = NDArray[Any]
 
 _BATCH = 256
-_WHOLE = "cycle", "tokens", "dropped", "skipped", "invalid"
+_WHOLE = "cycle", "tokens", "dropped", "skipped", "invalid", "empty"
 _TRUTHS = "warming", "gap"
-_NOT_NUMBERS = "run", "stream", "producer", "level", "scalars", "detail"
+_NOT_NUMBERS = "run", "stream", "producer", "request", "level", "scalars", "detail"
 _TYPES = (
     {name: "<f8" for name in Reading.__struct_fields__ if name not in _NOT_NUMBERS}
     | dict.fromkeys(_WHOLE, "<i8")

@@ -1,6 +1,7 @@
 import json
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from monitor.errors import FrameError, LimitError
-from monitor.records import Block, Estimate, Estimates, Event, Frame, Pulse, Scalars
+from monitor.records import Block, Estimate, Estimates, Event, Frame, Pulse, RequestEnd, Scalars
 from monitor.transport import wire
 from monitor.transport.zmq.receiver import Receiver
 from tests.support import make_frame, random_maps
@@ -27,6 +28,14 @@ VERSION_1 = [
     b'"scalars":{"loss":0.5},"seq":6,"dropped":5,"lossless":true,"overhead":0.25,"share":0.75}',
     bytes.fromhex("0034 0038 0030"),
 ]
+VERSION_2 = [
+    b'PHI\x02{"type":"frame","run":"r","stream":"s","cycle":7,"time":1.5,"producer":"p",'
+    b'"request":"q","blocks":[{"rows":1,"keys":2,"end":9,"sequence":4,"tokens":["a"],'
+    b'"groups":["text"],"signals":["max_logit"]}],"layers":["l"],"heads":[1],"window":2,'
+    b'"causal":false,"growing":true,"wall":2.5,"step":8,"scalars":{"loss":0.5},"seq":6,'
+    b'"previous":3,"dropped":5,"empty":2,"lossless":true,"overhead":0.25,"share":0.75}',
+    bytes.fromhex("0034 0038 0030 0050c347"),
+]
 
 
 def test_version_1_never_changes():
@@ -34,7 +43,32 @@ def test_version_1_never_changes():
     (block,) = frame.blocks
     assert (block.rows.tolist(), block.sink.tolist()) == ([[[0.25, 0.5]]], [[0.125]])
     assert (block.end, block.sequence, block.tokens, block.groups) == (9, 4, ("a",), ("text",))
-    assert wire.encode(frame) == VERSION_1
+    assert (frame.request, frame.previous, frame.empty, block.signals) == (None, None, 0, {})
+    assert wire.encode(frame) == [b"PHI\x02" + VERSION_1[0][4:], VERSION_1[1]]
+
+
+def test_version_2_never_changes():
+    frame = wire.decode(VERSION_2)
+    (block,) = frame.blocks
+    assert (block.rows.tolist(), block.sink.tolist()) == ([[[0.25, 0.5]]], [[0.125]])
+    assert {name: each.tolist() for name, each in block.signals.items()} == {"max_logit": [1e5]}
+    assert (frame.request, frame.previous, frame.empty) == ("q", 3, 2)
+    assert wire.encode(frame) == VERSION_2
+
+
+def test_each_block_keeps_its_own_signals():
+    values = np.arange(6, dtype=np.float32).reshape(3, 2)
+    signals = [{"a": values[0], "b": values[1]}, {}, {"b": values[2]}]
+    frame = replace(FRAME, blocks=tuple(replace(FRAME.blocks[0], signals=s) for s in signals))
+    back = wire.decode(wire.encode(frame))
+    np.testing.assert_equal([block.signals for block in back.blocks], signals)
+
+
+def test_a_later_type_of_message_is_ignored_but_version_1_has_none():
+    header, payload = edited(FRAME, type="picture")
+    assert wire.decode([header, payload]) is None
+    with pytest.raises(FrameError, match="picture"):
+        wire.decode([b"PHI\x01" + header[4:], payload])
 
 
 @given(
@@ -68,7 +102,8 @@ def test_a_frame_comes_back_as_it_went(heads, shapes, text):
 @pytest.mark.parametrize(
     "message",
     [
-        Pulse(run="run", producer="p0", time=1.0, state="ended", sent={"decoder": 4}),
+        Pulse(run="run", producer="p0", time=1.0, state="ended", sent={"decoder": 4}, empty=2),
+        RequestEnd(**STAMP, request="cmpl-7"),
         Scalars(**STAMP, step=2, values={"loss": 0.5, "none": None}),
         Event(**STAMP, kind="capture_off", message="Φ\n", severity="error"),
         Estimates(**STAMP, kind="probe", rows=(Estimate(name="ei", value=None, note="short"),)),
@@ -111,7 +146,13 @@ def blocks(**changes):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"type": "picture"}, "picture"),
+        ({"type": 7}, "type"),
+        ({"type": "request_end"}, "request"),
+        ({"type": "request_end", "request": None}, "request"),
+        ({"previous": 3}, "previous"),
+        ({"empty": -1}, "empty"),
+        (blocks(signals=["a"]), "payload has 168 bytes.*need 176"),
+        (blocks(signals=["a", "a"]), "one name"),
         ({"cycle": "3"}, "cycle"),
         ({"cycle": 2**64}, "cycle"),
         ({"seq": -1}, "seq"),
@@ -139,7 +180,7 @@ def test_a_wrong_header_is_refused_with_its_cause(changes, cause):
     [
         (VERSION_1[:1], "2 parts"),
         ([b"", b""], "not a phi-monitor message"),
-        ([b"PHI\x02{}", b""], "wire version 2"),
+        ([b"PHI\x03{}", b""], "wire version 3"),
         ([b'PHI\x01{"type":"pulse","run":"\xff"}', b""], "cannot be read"),
         ([b'PHI\x01{"type":"pulse","x":' + b"[" * 100_000, b""], "cannot be read"),
     ],
@@ -155,6 +196,9 @@ def test_foreign_bytes_are_refused_with_their_cause(parts, cause):
         ({"window": 1025}, "limit of 1,024.*`window`"),
         ({"heads": [16_385]}, "limit of 16,384.*`layers`"),
         ({"heads": [300], "window": 1024, **blocks(rows=1, end=2000)}, "limit of 512 MiB"),
+        ({"request": "x" * 257}, "257 characters, and the limit is 1 to 256"),
+        ({"request": ""}, "0 characters"),
+        (blocks(signals=[*map(str, range(65))]), "limit of 64"),
         ({"run": "x" * (8 << 20)}, "limit of 8 MiB"),
     ],
 )
@@ -167,6 +211,8 @@ def test_each_limit_is_refused_from_the_header_alone(changes, cause):
     "frame",
     [
         replace(FRAME, heads=(3,)),
+        replace(FRAME, blocks=(replace(FRAME.blocks[0], signals={"a": np.zeros(3)}),)),
+        RequestEnd(**STAMP, request=None),
         replace(FRAME, time=float("nan")),
         replace(FRAME, scalars={"loss": object()}),
         replace(FRAME, stream="\udc80"),
@@ -179,15 +225,19 @@ def test_nothing_is_encoded_that_could_not_be_decoded(frame):
 
 
 def test_the_doc_names_every_field():
-    header = json.loads(VERSION_1[0][4:])
+    header = json.loads(VERSION_2[0][4:])
     assert set(header) == {"type", *Frame.__struct_fields__}
-    kinds = Frame, Pulse, Scalars, Event, Estimates, Estimate
+    kinds = Frame, RequestEnd, Pulse, Scalars, Event, Estimates, Estimate
     fields = {name for kind in kinds for name in kind.__struct_fields__} | set(header["blocks"][0])
     assert fields - set(re.findall(r"`(\w+)`", DOC)) == set()
 
 
-def test_the_producer_in_the_doc_works_without_this_package():
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_producer_in_the_doc_works_without_this_package(version):
     program = re.search(r"```python\n(.*?)```", DOC, re.DOTALL)[1]
+    if version == 1:
+        program = Path(__file__).with_name("version1_producer.txt").read_text()
+    assert f"PHI\\x0{version}" in program
     assert not re.search(r"(import|from) monitor", program)
     endpoint = f"ipc://{settings().runtime_dir}/example"
     command = [sys.executable, "-c", program, endpoint]

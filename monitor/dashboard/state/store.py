@@ -11,6 +11,7 @@ from monitor.records import (
     Mark,
     Reading,
     Record,
+    RequestEnd,
     Scalars,
     Stamped,
     Status,
@@ -48,7 +49,7 @@ class Store:
                 self._add_status(record)
             elif isinstance(record, Event):
                 self._add_event(record)
-            else:
+            elif not isinstance(record, RequestEnd):
                 self._add_to_track(record)
             self._until_tidy -= 1
             if not self._until_tidy:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from monitor.config import Settings
 from monitor.errors import ConfigError, TransportError
 from monitor.outputs.mqtt.outbox import MAX_BACKLOG, Outbox
-from monitor.records import Event, Mark, Reading, Record, Status, Transition, notice
+from monitor.records import Event, Mark, Reading, Record, RequestEnd, Status, Transition, notice
 from monitor.transport.mqtt.broker import Background, Broker, RefusedError, race, until_lost
 from monitor.transport.mqtt.payloads import CHANNELS, Payload, encode, shorten, topic
 
@@ -58,7 +58,7 @@ class MqttOutput:
 
     def write(self, record: Record) -> None:
         own = isinstance(record, Event) and record.kind.startswith("broker_")
-        if own or isinstance(record, Mark):
+        if own or isinstance(record, Mark | RequestEnd):
             return
         if not self._settings.mqtt.tokens:
             record = _without_text(record)

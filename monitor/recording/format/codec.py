@@ -1,6 +1,6 @@
-"""Version 1 of the format: the channels, and what their messages hold.
+"""The format's channels, and what their messages hold.
 
-docs/recordings.md is the specification. Files of this version must open for ever.
+docs/recordings.md is the specification. Files of every version must open for ever.
 """
 
 import struct
@@ -15,12 +15,12 @@ from msgspec import Struct
 from monitor import records
 from monitor.config import Settings, describe
 from monitor.errors import MonitorError
-from monitor.limits import MAX_WINDOW
+from monitor.limits import MAX_WINDOW, check_request
 from monitor.recording.format.container import Buffer
 from monitor.records import Detail, Frame, Keyframe, Reading, Record, Stamped, to_json
 from monitor.transport import wire
 
-VERSION = 1
+VERSION = 2
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -54,6 +54,7 @@ class Topic(IntEnum):
     EVENTS = 8
     ESTIMATES = 9
     MARKS = 10
+    REQUEST_ENDS = 11
 
 
 _JSON: dict[Topic, type[Stamped]] = {
@@ -63,6 +64,7 @@ _JSON: dict[Topic, type[Stamped]] = {
     Topic.EVENTS: records.Event,
     Topic.ESTIMATES: records.Estimates,
     Topic.MARKS: records.Mark,
+    Topic.REQUEST_ENDS: records.RequestEnd,
 }
 _JSON_TOPICS = {kind: topic for topic, kind in _JSON.items()}
 _JSON_DECODERS = {int(topic): msgspec.json.Decoder(kind) for topic, kind in _JSON.items()}
@@ -98,6 +100,7 @@ class _PackedDetail(Struct, kw_only=True):
     side: bytes | None
     binding: bytes | None
     tokens: tuple[str, ...] | None
+    request: str | None = None
 
 
 _DETAIL_DECODER = msgspec.msgpack.Decoder(_PackedDetail)
@@ -141,8 +144,10 @@ def decode(topic: int, data: memoryview) -> Stored | None:
 def _within_bounds(record: Stamped) -> Stamped | None:
     """JSON's numbers have no bounds, and the arrays that they end up in do."""
     fits = 0 <= record.cycle < _INT64 and abs(record.time) < _INT64
+    check_request(record.request)
     if fits and isinstance(record, Reading):
-        counts = record.dropped | record.skipped | record.invalid | abs(record.step or 0)
+        counts = record.dropped | record.skipped | record.invalid | record.empty
+        counts |= abs(record.step or 0)
         fits = 0 <= counts < _INT64 and 0 <= record.tokens <= MAX_WINDOW
     return record if fits else None
 

@@ -70,11 +70,14 @@ class Link:
     def take(self) -> tuple[Message, int] | None:
         """The next message and its cost, if one is waiting."""
         sign = self._sign
-        while taken := self._take():
-            # A producer repeats its last pulse until that is reported.
-            if not (sign and sign.state == "ended" and isinstance(taken[0], Pulse)):
+        for _ in range(flow.QUEUE_MESSAGES):  # A flood of ignored messages must not hold us here.
+            if not (taken := self._take()):
                 break
-        return taken
+            message, cost = taken
+            # A producer repeats its last pulse until that is reported.
+            if message and not (sign and sign.state == "ended" and isinstance(message, Pulse)):
+                return message, cost
+        return None
 
     def last_word(self) -> Pulse | None:
         """The pulse that stands for a producer that left without one."""
@@ -102,7 +105,7 @@ class Link:
         self.events.close(linger=0)
         self.socket.close()
 
-    def _take(self) -> tuple[Message, int] | None:
+    def _take(self) -> tuple[Message | None, int] | None:
         try:
             parts = [self.socket.recv(_NOW, copy=False)]
         except zmq.Again:
@@ -125,7 +128,7 @@ class Link:
         with suppress(zmq.Again):  # The producer has gone, or does not listen.
             self.socket.send(word, _NOW)
 
-    def _read(self, parts: list[wire.Buffer]) -> Message:
+    def _read(self, parts: list[wire.Buffer]) -> Message | None:
         try:
             message = wire.decode(parts)
             if isinstance(message, Frame):
@@ -135,7 +138,7 @@ class Link:
         if isinstance(message, Pulse):
             self._sign = message
             self._next_seq |= message.sent
-        else:
+        elif message:
             self._sign = Pulse(run=message.run, producer=message.producer, time=message.time)
         return message
 

@@ -17,7 +17,8 @@ import zmq
 from msgspec.structs import replace
 
 from monitor.config import Settings
-from monitor.records import Frame, Message, Pulse
+from monitor.lru import remember
+from monitor.records import Frame, Message, Pulse, RequestEnd
 from monitor.transport import wire
 from monitor.transport.zmq import discovery, flow
 from monitor.transport.zmq.outlet import Outlet
@@ -25,6 +26,7 @@ from monitor.transport.zmq.outlet import Outlet
 _CLOSE_SECONDS = 0.7
 _LAUNCHER_SECONDS = 60.0
 _RECHECK_SECONDS = 0.05
+_MOST_REQUESTS = 4096
 
 
 class Sender:
@@ -43,10 +45,14 @@ class Sender:
         """Rises with each new monitor, which needs a whole window to start from."""
         self.calls = 0
         """For the producer to raise at each call of its model."""
+        self.empty = 0
+        """For the producer to raise at each cycle that has no real token."""
         self._lossless = settings.lossless
         self._started = time.monotonic()
         self._monitors: dict[bytes, flow.Backlog] = {}
         self._sent: dict[str, int] = {}
+        self._newest: dict[tuple[str, str | None], int] = {}
+        """The last `seq` of each open request, by stream and id."""
         self._ended = False
         # Ctrl-C in a condition's own `with`, which is Python code, would leave it locked.
         self._lock = threading.RLock()
@@ -83,6 +89,8 @@ class Sender:
             if isinstance(message, Frame):
                 self._send_frame(message)
                 return
+            if isinstance(message, RequestEnd):
+                self._newest.pop((message.stream, message.request), None)
             for address, backlog in list(self._monitors.items()):
                 if backlog.has_room(is_frame):
                     self._post(address, wire.encode_header(message))
@@ -144,11 +152,16 @@ class Sender:
     def _send_frame(self, frame: Frame) -> None:
         seq = self._sent.get(frame.stream, 0)
         self._sent[frame.stream] = seq + 1
+        previous = self._newest.get((frame.stream, frame.request))
+        if frame.request is not None:
+            remember(self._newest, (frame.stream, frame.request), seq, _MOST_REQUESTS)
         payload = None
         for address, backlog in list(self._monitors.items()):
             if backlog.has_room(is_frame=True):
                 dropped = backlog.dropped[frame.stream]
-                numbered = replace(frame, seq=seq, dropped=dropped, lossless=self._lossless)
+                numbered = replace(
+                    frame, seq=seq, previous=previous, dropped=dropped, lossless=self._lossless
+                )
                 header = wire.encode_header(numbered)
                 payload = payload or wire.encode_payload(frame)
                 if self._post(address, header, payload):
@@ -158,7 +171,12 @@ class Sender:
     def _pulse(self, *addresses: bytes) -> None:
         """Pulses go even to a monitor with no room: a failed send is how its death shows."""
         pulse = Pulse(
-            run=self.run, producer=self.producer, time=self.now(), sent=self._sent, calls=self.calls
+            run=self.run,
+            producer=self.producer,
+            time=self.now(),
+            sent=self._sent,
+            calls=self.calls,
+            empty=self.empty,
         )
         header = wire.encode_header(replace(pulse, state="ended") if self._ended else pulse)
         for address in addresses:
