@@ -55,6 +55,10 @@ class Stamped(Struct, frozen=True, kw_only=True, tag_field="type", tag=str.lower
         """The fields that place another record on this same cycle."""
         return {name: getattr(self, name) for name in Stamped.__struct_fields__}
 
+    def run_stamp(self) -> dict[str, Any]:
+        """The fields that place a record about the whole run at this same moment."""
+        return {**self.stamp(), "stream": "", "request": None}
+
 
 class Block(Struct, frozen=True, kw_only=True):
     """Attention of one sequence: the newest R queries on the newest K ≥ R keys.
@@ -150,6 +154,8 @@ class Keyframe(Struct, frozen=True):
     """The frame, with each block widened to its whole window."""
     state: dict[str, Any]
     """The consumer's smoothing state before this frame, as JSON values."""
+    seekable: bool = True
+    """Measuring can start here. If not, it restates a request that was open at the last such."""
 
 
 class Pulse(Struct, frozen=True, kw_only=True, tag_field="type", tag=str.lower):

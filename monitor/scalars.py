@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from monitor.records import Reading, Record, Scalars, Stamped, StreamKey, Transition
+from monitor.records import Reading, Record, Scalars, Stamped, Transition
 
 
 class ScalarJoiner:
@@ -22,22 +22,17 @@ class ScalarJoiner:
             return [record]
         held = self._held.get(record.producer, [])
         if isinstance(record, Reading):
-            done = self.release(record.producer) if _find(held, record.key) else []
+            over = len(held) >= _MOST_READINGS or any(_precedes(one, record) for one in held)
+            done = self.release(record.producer) if over else []
             self._held.setdefault(record.producer, []).append(record)
             return done
-        if isinstance(record, Scalars) and (found := _find(held, record.key)):
-            index, reading = found
-            if reading.cycle == record.cycle:
-                step = reading.step if record.step is None else record.step
-                held[index] = replace(reading, step=step, scalars=reading.scalars | record.values)
-                for index, other in enumerate(held):
-                    if isinstance(other, Transition) and other.stamp() == reading.stamp():
-                        held[index] = replace(other, step=step)
-                return []
+        if isinstance(record, Scalars) and _fold(record, held):
+            return []
         if not held:
             return [record]
         held.append(record)
-        return self.release(record.producer) if len(held) > _MOST_HELD else []
+        others = sum(not isinstance(one, Reading) for one in held)
+        return self.release(record.producer) if others >= _MOST_OTHERS else []
 
     def release(self, producer: str | None = None) -> list[Record]:
         """Stop waiting for one producer's scalars, or for everyone's."""
@@ -45,7 +40,8 @@ class ScalarJoiner:
         return [record for name in producers for record in self._held.pop(name, [])]
 
 
-_MOST_HELD = 64
+_MOST_READINGS = 256
+_MOST_OTHERS = 64
 
 
 def join_scalars(records: Iterable[Record]) -> Iterator[Record]:
@@ -56,8 +52,24 @@ def join_scalars(records: Iterable[Record]) -> Iterator[Record]:
     yield from joiner.release()
 
 
-def _find(held: list[Record], key: StreamKey) -> tuple[int, Reading] | None:
+def _precedes(held: Record, reading: Reading) -> bool:
+    """Whether `reading` shows that the stream has moved on from the cycle of `held`."""
+    if not isinstance(held, Reading) or held.key != reading.key:
+        return False
+    return held.cycle != reading.cycle or held.request == reading.request
+
+
+def _fold(scalars: Scalars, held: list[Record]) -> bool:
+    """Put `scalars` on their readings, if any is held. With no request, they are the cycle's."""
+    found = False
     for index, record in enumerate(held):
-        if isinstance(record, Reading) and record.key == key:
-            return index, record
-    return None
+        if (
+            isinstance(record, Reading | Transition)
+            and (record.key, record.cycle) == (scalars.key, scalars.cycle)
+            and scalars.request in (None, record.request)
+        ):
+            record = replace(record, step=record.step if scalars.step is None else scalars.step)
+            if isinstance(record, Reading):
+                record, found = replace(record, scalars=record.scalars | scalars.values), True
+            held[index] = record
+    return found

@@ -37,12 +37,14 @@ class Source:
         """The next records, a bounded number, waiting up to `timeout` seconds for the first."""
         raise NotImplementedError
 
-    def details(self, key: StreamKey, first: int, last: int) -> dict[int, Detail]:
-        """The details still held of cycles `first` to `last`, inclusive, by cycle in order."""
+    def details(
+        self, key: StreamKey, first: int, last: int, request: str | None = None
+    ) -> dict[int, Detail]:
+        """A request's details still held of cycles `first` to `last`, inclusive, in order."""
         return {}
 
-    def maps(self, key: StreamKey, cycle: int) -> Block | None:
-        """The window that a cycle was measured on, if it is still held."""
+    def maps(self, key: StreamKey, cycle: int, request: str | None = None) -> Block | None:
+        """The window that a request's cycle was measured on, if it is still held."""
         return None
 
     def extent(self, key: StreamKey) -> tuple[int, int] | None:

@@ -46,6 +46,8 @@ class Point(NamedTuple):
     level: Level | None = None
     """None while warming, and in a table."""
     loss: float | None = None
+    request: str | None = None
+    """That of the last of the samples."""
 
 
 class Shift(NamedTuple):

@@ -6,9 +6,6 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from monitor.consumer import traces
 from monitor.records import Estimate, Estimates, Reading, Record, StreamKey
 
@@ -21,22 +18,20 @@ MOST_BYTES = 32 << 20
 
 
 class _History:
-    """One stream's recent readings, as rows."""
+    """One stream's recent readings, of all its requests."""
 
     def __init__(self, first: Reading) -> None:
-        self.columns = traces.Columns(first.detail)
-        self.cycles: deque[int] = deque(maxlen=RECENT)
-        self.rows: deque[NDArray[np.float32]] = deque(maxlen=RECENT)
-        self.most_bytes = RECENT * (4 * self.columns.width + 200)  # A row's objects take 200.
+        self.layout = traces.RowLayout(first.detail)
+        self.samples: deque[traces.Sample] = deque(maxlen=RECENT)
+        self.most_bytes = RECENT * (4 * self.layout.width + 200)  # A row's objects take 200.
         self.stamp: dict[str, Any] | None = None
         """Of the newest reading, until a table has covered it."""
 
     def add(self, reading: Reading) -> None:
-        self.stamp = reading.stamp()
+        self.stamp = {**reading.stamp(), "request": None}
         # A warming Φ follows the window's length, which would pass for coupling between heads.
         if not reading.warming:
-            self.cycles.append(reading.cycle)
-            self.rows.append(self.columns.row(reading.phi, reading.detail))
+            self.samples.append(self.layout.sample(reading))
 
 
 class SlowMeasures:
@@ -60,7 +55,7 @@ class SlowMeasures:
             return
         with self._lock:
             history = self._histories.get(record.key)
-            if history is None or not history.columns.fits(record.detail):
+            if history is None or not history.layout.fits(record.detail):
                 history = self._begin(record)
             self._histories.move_to_end(record.key)
             history.add(record)
@@ -94,9 +89,9 @@ class SlowMeasures:
             if history is None or history.stamp is None:
                 return
             stamp, history.stamp = history.stamp, None
-            cycles, rows = list(history.cycles), list(history.rows)
+            samples = list(history.samples)
         table = []
-        for row in estimates(history.columns.traces(cycles, rows)):
+        for row in estimates(history.layout.traces(samples)):
             table.append(row)
             # Resting after each row keeps the bursts short: the consumer shares this GIL.
             if self._closed.wait((time.thread_time() - began) * (1 / DUTY - 1)):

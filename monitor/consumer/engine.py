@@ -1,20 +1,19 @@
 """Messages in, records out. Live runs and recomputed recordings both go through here."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TypeGuard
 
 from msgspec.structs import replace
 
 from monitor.config import Settings
 from monitor.consumer.device import Placement, find_device
 from monitor.consumer.measuring import measure
-from monitor.consumer.stream import Stream, Tally
+from monitor.consumer.stream import StreamState
+from monitor.consumer.tally import Tally
 from monitor.errors import InputError, RecordingError
-from monitor.records import Event, Frame, Keyframe, Message, Pulse, Record, StreamKey
+from monitor.recording.write.recorder import Recorder
+from monitor.records import Event, Frame, Keyframe, Message, Pulse, Record, RequestEnd, StreamKey
 from monitor.window import shrink
-
-if TYPE_CHECKING:
-    from monitor.recording.write.recorder import Recorder
 
 
 class Engine:
@@ -25,9 +24,8 @@ class Engine:
         self.placement = Placement(find_device(settings.device))
         self.recorder: Recorder | None = None
         """Is given each frame, or a keyframe in its place."""
-        self._streams: dict[StreamKey, Stream] = {}
+        self._streams: dict[StreamKey, StreamState] = {}
         self._joined_at: dict[str, dict[str, int]] = {}
-        self._refusing: set[StreamKey] = set()
 
     def process(self, items: Iterable[Message | Keyframe]) -> list[Record]:
         """The records of some messages, with every frame measured."""
@@ -44,7 +42,13 @@ class Engine:
         if is_unread_frame(item) and (key := self.owner_of(item)):
             self._streams[key].tally.refuse_unread()
             return [replace(item, stream=key.stream)]
+        if isinstance(item, RequestEnd) and (stream := self._streams.get(item.key)):
+            stream.requests.pop(item.request, None)
         return self._frame(item, skip) if isinstance(item, Frame) else [item]
+
+    def link(self, frame: Frame) -> Frame:
+        """The next frame, such that its request's frames alone show whether any was lost."""
+        return self._stream(frame).link(frame)
 
     def owner_of(self, event: Event) -> StreamKey | None:
         """The stream that an event names or, if it names none, its producer's only one."""
@@ -59,23 +63,25 @@ class Engine:
     def forget(self, producer: str) -> None:
         """Let go of a producer that has ended."""
         self._streams = {key: s for key, s in self._streams.items() if key.producer != producer}
-        self._refusing &= self._streams.keys()
         self._joined_at.pop(producer, None)
 
-    def _stream(self, frame: Frame) -> Stream:
+    def _stream(self, frame: Frame) -> StreamState:
         if frame.key not in self._streams:
             # Frames sent before we joined were not ours to lose.
             sent = self._joined_at.get(frame.producer)
             first = frame.seq if sent is None else min(frame.seq, sent.get(frame.stream, 0))
-            self._streams[frame.key] = Stream(self.settings, first)
+            self._streams[frame.key] = StreamState(self.settings, first)
         return self._streams[frame.key]
 
     def _resume(self, keyframe: Keyframe) -> None:
-        if keyframe.state and keyframe.frame.key not in self._streams:
-            try:
-                self._stream(keyframe.frame).restore(keyframe.state)
-            except (KeyError, TypeError, ValueError) as error:
-                raise RecordingError(f"a keyframe's state is not readable: {error}") from None
+        if not keyframe.state:
+            return
+        try:
+            if keyframe.frame.key not in self._streams:
+                self._stream(keyframe.frame).restore_shared(keyframe)
+            self._stream(keyframe.frame).restore_request(keyframe)
+        except (KeyError, TypeError, ValueError) as error:
+            raise RecordingError(f"a keyframe's state is not readable: {error}") from None
 
     def _hear(self, pulse: Pulse) -> None:
         self._joined_at.setdefault(pulse.producer, pulse.sent)
@@ -85,39 +91,65 @@ class Engine:
                     stream.tally.expect(sent)
 
     def _frame(self, frame: Frame, skip: bool) -> list[Record]:
-        stream, recorder = self._stream(frame), self.recorder
-        state = stream.snapshot() if recorder and recorder.needs_keyframe(frame.key) else None
+        stream = self._stream(frame)
+        was_crowded = stream.crowded
+        try:
+            whole = self._admit(stream, stream.link(frame))
+        except InputError as error:
+            records = _refuse(stream, frame, str(error))
+        else:
+            if skip:
+                stream.skip(frame)
+            records = [] if skip else self._measure(stream, whole)
+        if stream.crowded and not was_crowded:
+            message = (
+                f"more than {len(stream.requests)} requests are open, so those that have been "
+                "silent longest are let go; end each request, or watch fewer at once"
+            )
+            records.append(Event(**frame.stamp(), kind="too_many_requests", message=message))
+        return records
+
+    def _admit(self, stream: StreamState, frame: Frame) -> Frame:
+        """Widen a frame to whole windows, and record it, valid or not.
+
+        After a stream's keyframe, each request that was open is stored whole at its next frame.
+        So measuring can start at that keyframe, and requests that begin later cost nothing.
+        """
+        if (recorder := self.recorder) is None:
+            return stream.admit(frame)
+        seekable, held = recorder.needs_keyframe(frame.key), stream.requests.get(frame.request)
+        due = seekable or (held and held.needs_keyframe)
+        state = stream.snapshot(frame.request) if due else None
         try:
             whole = stream.admit(frame)
-        except InputError as error:
-            if recorder:
-                recorder.write(frame)
-            return self._refuse(frame, str(error))
-        if recorder:
-            recorder.write(frame if state is None else Keyframe(whole, state))
-        if skip:
-            stream.skip()
-            return []
-        whole = shrink(whole, self.settings.window)
+        except InputError:
+            recorder.write(frame)
+            raise
+        recorder.write(frame if state is None else Keyframe(whole, state, seekable))
+        for request in stream.requests.values() if seekable else ():
+            request.needs_keyframe = True
+        stream.requests[frame.request].needs_keyframe = False
+        return whole
+
+    def _measure(self, stream: StreamState, whole: Frame) -> list[Record]:
+        frame = shrink(whole, self.settings.window)
         notes: list[str] = []
         try:
             measurement = self.placement.run(
-                lambda device: measure(whole, self.settings.method, device), notes.append
+                lambda device: measure(frame, self.settings.method, device), notes.append
             )
         except Exception as error:  # One frame must not end the watch, and recording, of all runs.
-            return self._refuse(frame, f"{type(error).__name__}: {error}")
-        self._refusing.discard(frame.key)
+            return _refuse(stream, frame, f"{type(error).__name__}: {error}")
         events = [Event(**frame.stamp(), kind="out_of_memory", message=note) for note in notes]
-        return [*stream.read(whole, measurement), *events]
+        return [*stream.read(frame, measurement), *events]
 
-    def _refuse(self, frame: Frame, cause: str) -> list[Record]:
-        """One event for a streak of invalid frames: a diverged model sends nothing else."""
-        self._streams[frame.key].tally.refuse()
-        if frame.key in self._refusing:
-            return []
-        self._refusing.add(frame.key)
-        message = f"cycle {frame.cycle} was not measured: {cause}"
-        return [Event(**frame.stamp(), kind="invalid_frame", message=message, severity="error")]
+
+def _refuse(stream: StreamState, frame: Frame, cause: str) -> list[Record]:
+    """One event for a streak of invalid frames: a diverged model sends nothing else."""
+    if not stream.refuse(frame):
+        return []
+    message = f"cycle {frame.cycle} was not measured: {cause}"
+    return [Event(**frame.stamp(), kind="invalid_frame", message=message, severity="error")]
 
 
 def is_unread_frame(item: object) -> TypeGuard[Event]:

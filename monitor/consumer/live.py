@@ -57,11 +57,14 @@ class LiveSource(Source):
             raise failure
         return records
 
-    def details(self, key: StreamKey, first: int, last: int) -> dict[int, Detail]:
-        return self.loop.recent.details.between(key, first, last) if self.loop.recent else {}
+    def details(
+        self, key: StreamKey, first: int, last: int, request: str | None = None
+    ) -> dict[int, Detail]:
+        recent = self.loop.recent
+        return recent.details.between((key, request), first, last) if recent else {}
 
-    def maps(self, key: StreamKey, cycle: int) -> Block | None:
-        return self.loop.recent.maps(key, cycle) if self.loop.recent else None
+    def maps(self, key: StreamKey, cycle: int, request: str | None = None) -> Block | None:
+        return self.loop.recent.maps(key, cycle, request) if self.loop.recent else None
 
     @property
     def recording(self) -> RecordingState | None:

@@ -42,17 +42,17 @@ class Loop:
     def turn(self, receiver: Receiver) -> bool:
         """Deal with all that is waiting, and return whether there was anything.
 
-        Past the latency bound, only the newest frame of each stream is measured.
+        Past the latency bound, only the newest frame of each request is measured.
         """
         messages = receiver.receive(_TICK)
         start = time.monotonic()
         # These may have been waiting for as long as the last turn took.
         deadline = start - self._busy_for + self.engine.settings.max_latency
-        newest = {frame.key: frame for frame in messages if isinstance(frame, Frame)}
+        newest = {(each.key, each.request): each for each in messages if isinstance(each, Frame)}
         for message in messages:
             stale = (
                 isinstance(message, Frame)
-                and message is not newest[message.key]
+                and message is not newest[message.key, message.request]
                 and not message.lossless
             )
             self._take(message, skip=stale and time.monotonic() > deadline)
@@ -82,6 +82,8 @@ class Loop:
 
     def _take(self, message: Message, skip: bool) -> None:
         self.runs.hear(message)
+        if isinstance(message, Frame):
+            message = self.engine.link(message)
         records = self.engine.step(message, skip=skip)
         if isinstance(message, Frame):
             if self.recent:

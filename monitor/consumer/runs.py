@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from monitor.consumer.stream import Tally
+from monitor.consumer.tally import Tally
 from monitor.records import Estimates, Event, Frame, Message, Pulse, State, Status, StreamKey
 
 # A run is stalled after this long without a frame, or five of its usual intervals if that is more.
@@ -19,6 +19,8 @@ _COUNTS = ("received", "dropped", "skipped", "invalid")
 class _Run:
     producers: dict[str, int] = field(default_factory=dict)
     """The calls that each has reported."""
+    empty: dict[str, int] = field(default_factory=dict)
+    """The cycles with no real token that each producer has reported."""
     last_call: float = -math.inf
     lost: bool = False
     heard: float = 0.0
@@ -47,8 +49,10 @@ class Runs:
             run = self._runs.setdefault(message.run, _Run())
             run.heard = now = time.monotonic()
             calls = run.producers.setdefault(message.producer, 0)
+            empty = run.empty.setdefault(message.producer, 0)
             if isinstance(message, Pulse):
                 run.producers[message.producer] = message.calls
+                run.empty[message.producer] = max(message.empty, empty)
                 run.last_call = now if message.calls > calls else run.last_call
             else:  # A model with no attention sends only probes.
                 if run.last_frame is not None:
@@ -74,6 +78,7 @@ class Runs:
         run.lost |= pulse.state == "lost"
         status = self._status(pulse.run, tallies, device)
         run.counts.update(_total(t for key, t in tallies.items() if key.producer == pulse.producer))
+        run.counts["empty"] += _empty(pulse.producer, run.empty.pop(pulse.producer), tallies)
         if not run.producers:
             del self._runs[pulse.run]
         return status
@@ -85,6 +90,7 @@ class Runs:
         run, now = self._runs[name], time.monotonic()
         state, note = _state(run, now)
         counts = run.counts + _total(tally for key, tally in tallies.items() if key.run == name)
+        counts["empty"] += sum(_empty(each, count, tallies) for each, count in run.empty.items())
         span = run.readings[-1] - run.readings[0] if run.readings else 0
         return Status(
             run=name,
@@ -99,6 +105,7 @@ class Runs:
             dropped=counts["dropped"],
             skipped=counts["skipped"],
             invalid=counts["invalid"],
+            empty=counts["empty"],
         )
 
 
@@ -114,6 +121,11 @@ def _state(run: _Run, now: float) -> tuple[State, str | None]:
     if run.last_call - run.last_frame > _STALL_SECONDS:
         return "live", "the model runs, but `budget` or `every` leaves these cycles out"
     return "live", "one of its producers vanished" if run.lost else None
+
+
+def _empty(producer: str, reported: int, tallies: dict[StreamKey, Tally]) -> int:
+    """A producer's cycles with no real token, by its last pulse or by any frames since."""
+    return max(reported, sum(t.empty for key, t in tallies.items() if key.producer == producer))
 
 
 def _total(tallies: Iterable[Tally]) -> Counter[str]:

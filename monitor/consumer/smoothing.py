@@ -13,7 +13,7 @@ _NCT_MEMORY = 4
 
 
 class Smoother(Struct):
-    """The state of one stream since its smoothing last started. Keyframes store it."""
+    """The state of one request since its smoothing last started. Keyframes store it."""
 
     ema: float
     time: float

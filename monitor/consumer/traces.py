@@ -3,7 +3,8 @@
 The live pane and the report both come from here, so they show the same numbers.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from monitor.measures.dynamics.complexity import lempel_ziv
 from monitor.measures.dynamics.criteria import emergence_criteria
 from monitor.measures.dynamics.decomposition import PhiID, phiid_pairs
 from monitor.measures.dynamics.series import standardise
-from monitor.records import Detail, Estimate
+from monitor.records import Detail, Estimate, Reading
 
 SURROGATES = 20
 LEAST_SAMPLES = 32
@@ -52,7 +53,15 @@ class Traces(NamedTuple):
         return torch.cat([series[None], others])
 
 
-class Columns:
+class Sample(NamedTuple):
+    """One reading, as `RowLayout` lays it out."""
+
+    request: str | None
+    cycle: int
+    row: NDArray[np.float32]
+
+
+class RowLayout:
     """Lays out a reading of one stream as a row of numbers, and many rows as `Traces`."""
 
     def __init__(self, detail: Detail | None) -> None:
@@ -66,17 +75,27 @@ class Columns:
     def fits(self, detail: Detail | None) -> bool:
         return (detail.heads if detail else ()) == self.heads
 
-    def row(self, phi: float, detail: Detail | None) -> NDArray[np.float32]:
+    def sample(self, reading: Reading) -> Sample:
+        detail = reading.detail
         rest = [detail.per_layer, detail.per_head["phi"][self._chosen]] if detail else []
-        return np.concatenate([[phi], *rest], dtype=np.float32)
+        row = np.concatenate([[reading.phi], *rest], dtype=np.float32)
+        return Sample(reading.request, reading.cycle, row)
 
-    def traces(self, cycles: Sequence[int], rows: Sequence[NDArray[np.float32]]) -> Traces:
-        table = torch.from_numpy(np.reshape(rows, (-1, self.width)).T.astype(np.float64, order="C"))
+    def traces(self, samples: Iterable[Sample]) -> Traces:
+        """Each request's samples are put together, and no segment runs from one into the next."""
+        by_request: dict[str | None, list[Sample]] = {}
+        for sample in samples:
+            by_request.setdefault(sample.request, []).append(sample)
+        ordered = [sample for each in by_request.values() for sample in each]
+        rows = np.reshape([sample.row for sample in ordered], (-1, self.width))
+        table = torch.from_numpy(rows.T.astype(np.float64, order="C"))
         whole, parts, *heads = table.split([1, len(self.layers), *self._counts])
         if 0 < len(self.layers) < LEAST_LAYERS:
             parts = torch.cat(heads)
         groups = tuple(map(Group, self.layers, heads, self.heads))
-        return Traces(whole[0], parts, groups, segments_of(cycles))
+        changes = [one.request != other.request for one, other in pairwise(ordered)]
+        segments = segments_of([sample.cycle for sample in ordered], changes)
+        return Traces(whole[0], parts, groups, segments)
 
 
 def spread(count: int, most: int) -> NDArray[np.intp]:
@@ -84,14 +103,16 @@ def spread(count: int, most: int) -> NDArray[np.intp]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-def segments_of(cycles: Any) -> Tensor:
+def segments_of(cycles: Any, breaks: Sequence[bool] | None = None) -> Tensor:
     """A label for each cycle that rises wherever the step to it is well over the usual one.
 
     So a capture of every fourth cycle is one segment, and a dropped frame begins another.
+    So does each step that `breaks` marks.
     """
     positions = torch.as_tensor(cycles, dtype=torch.float64)
     steps = positions.diff()
-    gaps = (steps > 1.5 * steps.median()) | (steps <= 0)
+    broken = torch.tensor(breaks or [False] * len(steps), dtype=torch.bool)
+    gaps = broken | (steps > 1.5 * steps[~broken].median()) | (steps <= 0)
     return torch.cat([gaps.new_zeros(min(1, len(positions))), gaps]).cumsum(0)
 
 

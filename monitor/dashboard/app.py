@@ -22,12 +22,12 @@ from monitor.dashboard.state.scene import Scene
 from monitor.dashboard.widgets.attention import AttentionMap
 from monitor.dashboard.widgets.axis import Axis
 from monitor.dashboard.widgets.estimates import EstimatesPane
-from monitor.dashboard.widgets.head_history import HeadHistory
+from monitor.dashboard.widgets.head_history import HeadChart
 from monitor.dashboard.widgets.header import Header
 from monitor.dashboard.widgets.heatmap import Heatmap
 from monitor.dashboard.widgets.help import Help
 from monitor.dashboard.widgets.log import Log
-from monitor.dashboard.widgets.output import Output
+from monitor.dashboard.widgets.output import OutputPane
 from monitor.dashboard.widgets.overview import Overview
 from monitor.dashboard.widgets.pane import Pane
 from monitor.dashboard.widgets.phi_chart import PhiChart
@@ -92,12 +92,12 @@ class Dashboard(App[Answer], inherit_bindings=False):
             with Vertical(id="side"):
                 yield Heatmap(scene, look, "heads")
                 yield AttentionMap(scene, look, "attention")
-                yield HeadHistory(scene, look, "history")
+                yield HeadChart(scene, look, "history")
         yield TokenStrip(scene, look, "tokens")
         with Horizontal(id="lower"):
             yield Log(scene, look, "log")
             yield EstimatesPane(scene, look, "estimates")
-            yield Output(scene, look, "output")
+            yield OutputPane(scene, look, "output")
         yield QuitQuestion(scene, look, "quit")
         yield StatusLine(scene, look, "status")
 

@@ -124,7 +124,8 @@ class Controls:
         if (track := self.scene.track) is None or (row := self.playhead.row) is None:
             return
         cycle, seconds = int(track.timeline["cycle"][row]), float(track.timeline["time"][row])
-        mark = Mark(**track.key._asdict(), cycle=cycle, time=seconds)
+        request, _ = track.request_at(cycle)
+        mark = Mark(**track.key._asdict(), cycle=cycle, time=seconds, request=request)
         self.scene.store.add_mark(mark)
         source = self.scene.source
         fleeting = source.live and not source.recording

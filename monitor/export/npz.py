@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from monitor.errors import RecordingError
 from monitor.limits import check_frame
-from monitor.recording.read.run import as_measured
 from monitor.recording.read.selection import Selection
 from monitor.records import Detail, Level, Reading, StreamKey
 
@@ -40,14 +39,16 @@ class _Shape:
     readings: int = 0
     tokens: int = 0
     token_length: int = 0
+    request_length: int = 1
     first: int = 0
     last: int = 0
     scalars: set[str] = field(default_factory=set)
     detail: Detail | None = None
 
     def add(self, reading: Reading) -> None:
-        self.first = self.first if self.readings else reading.cycle
-        self.last = reading.cycle
+        self.first = min(self.first, reading.cycle) if self.readings else reading.cycle
+        self.last = max(self.last, reading.cycle)
+        self.request_length = max(self.request_length, len(reading.request or ""))
         self.readings += 1
         self.tokens = max(self.tokens, reading.tokens)
         self.scalars.update(reading.scalars)
@@ -106,6 +107,7 @@ def _write_columns(
 def _columns(batch: list[Reading], shape: _Shape) -> Iterator[tuple[str, Array]]:
     for name, kind in _TYPES.items():
         yield name, np.array([getattr(reading, name) for reading in batch], kind)
+    yield "request", np.array([each.request or "" for each in batch], f"<U{shape.request_length}")
     for name in sorted(shape.scalars):
         values = np.array([reading.scalars.get(name) for reading in batch], float)
         yield f"scalars/{name.replace('..', '_')}", values
@@ -143,8 +145,8 @@ def _write_maps(
     shape: _Shape,
     scratch: Path,
 ) -> None:
-    frames = stream.recording.run_of(key).frames(key, shape.first, shape.last)
-    frame = next(frames, None)
+    run = stream.recording.run_of(key)
+    frame = next(run.stored_frames(key, shape.first, shape.last), None)
     heads = sum(shape.detail.heads if shape.detail else frame.heads if frame else ())
     check_frame(heads, shape.tokens)
     padded = np.empty((heads, shape.tokens, shape.tokens), "<f2")
@@ -154,15 +156,9 @@ def _write_maps(
             "choose fewer with --cycles"
         )
     with _entry(archive, prefix + "maps", padded.dtype, (shape.readings, *padded.shape)) as entry:
-        for reading in stream.readings():
-            while frame and frame.cycle < reading.cycle:
-                frame = next(frames, None)
+        for block in islice(run.windows(key, shape.first, shape.last), shape.readings):
             padded.fill(np.nan)
-            if (
-                frame
-                and frame.cycle == reading.cycle
-                and (block := as_measured(frame, None, reading))
-            ):
+            if block:
                 padded[: len(block.rows), : block.size, : block.size] = block.rows[:heads]
             entry.write(padded.tobytes())
 

@@ -9,20 +9,24 @@ from msgspec.structs import replace
 
 from monitor.config import Settings
 from monitor.errors import ConfigError
+from monitor.lru import remember
 from monitor.recording.format.codec import FRAMES, Stored, Topic
+from monitor.recording.read.gaps import MOST_REQUESTS
 from monitor.recording.read.recording import Recording, interleave
 from monitor.recording.read.run import RecordedRun, frame_of
-from monitor.records import Estimates, Event, Frame, Keyframe, Scalars, Stamped
+from monitor.records import Estimates, Event, Frame, Keyframe, RequestEnd, Scalars, Stamped
 from monitor.replay.source import starts_at
 from monitor.transport.zmq.sender import Sender
 from monitor.window import Assembler
 
-_SENT = FRAMES | {Topic.SCALARS, Topic.EVENTS, Topic.ESTIMATES}
+_Played = Frame | RequestEnd | Scalars | Event | Estimates
+_SENT = FRAMES | {Topic.SCALARS, Topic.EVENTS, Topic.ESTIMATES, Topic.REQUEST_ENDS}
 _MONITORS_OWN = (
     "collapse",
     "invalid_frame",
     "recording",
     "out_of_memory",
+    "too_many_requests",
     "alert",
     "tensorboard",
 )
@@ -58,7 +62,7 @@ def publish(
         _wait_for_watcher([player.sender for player in players.values()])
         runs = ((since, _played(run, since, players)) for run, since in starts.items())
         for item in interleave(runs):
-            if isinstance(item, Frame | Scalars | Event | Estimates):
+            if isinstance(item, _Played):
                 players[item.run, item.producer].play(item)
 
 
@@ -69,24 +73,35 @@ class _Player:
         self.sender, self._speed = sender, speed
         self._origin: float | None = None
         self._assemblers: dict[str, Assembler] = defaultdict(Assembler)
-        self._follows: dict[str, tuple[int, int]] = {}
+        self._joins: dict[tuple[str, str | None], int] = {}
+        """The sender's `joins` when each open request last sent a frame."""
+        self._empty: dict[str, int] = {}
 
     def widen(self, frame: Frame) -> Frame:
         return self._assemblers[frame.stream].add(frame)
 
-    def play(self, message: Frame | Scalars | Event | Estimates) -> None:
+    def end(self, end: RequestEnd) -> None:
+        self._assemblers[end.stream].end(end.request)
+        self._joins.pop((end.stream, end.request), None)
+
+    def play(self, message: _Played) -> None:
         if self._origin is None:
             self._origin = time.monotonic() - message.time / self._speed
         time.sleep(max(0.0, self._origin + message.time / self._speed - time.monotonic()))
         if isinstance(message, Frame):
+            self._empty[message.stream] = message.empty
+            self.sender.empty = sum(self._empty.values())
             message = replace(self._in_place_of(message), wall=time.time())
+        elif isinstance(message, RequestEnd):
+            self.end(message)
         self.sender.send(replace(message, run=self.sender.run, producer=self.sender.producer))
 
     def _in_place_of(self, frame: Frame) -> Frame:
         """The whole window after a gap, which renumbering would hide, and for a new watcher."""
+        key, joins = (frame.stream, frame.request), self.sender.joins
+        follows = self._assemblers[frame.stream].continues(frame) and self._joins.get(key) == joins
+        remember(self._joins, key, joins, MOST_REQUESTS)
         whole = self.widen(frame)
-        follows = self._follows.get(frame.stream) == (frame.seq - 1, self.sender.joins)
-        self._follows[frame.stream] = frame.seq, self.sender.joins
         return frame if follows else whole
 
 
@@ -100,6 +115,8 @@ def _played(
                 yield when, message
             elif isinstance(message, Frame):
                 player.widen(message)
+            elif isinstance(message, RequestEnd):
+                player.end(message)
 
 
 def _from_producer(item: Stamped) -> bool:

@@ -9,6 +9,7 @@ from monitor.config import Settings
 from monitor.consumer.engine import Engine, is_unread_frame
 from monitor.recording.format import codec
 from monitor.recording.format.codec import Stored, Topic
+from monitor.recording.read.gaps import Gaps
 from monitor.recording.read.part import Timed
 from monitor.recording.read.recording import Recording, interleave
 from monitor.recording.read.run import RecordedRun, as_measured, frame_of
@@ -21,15 +22,16 @@ from monitor.records import (
     Keyframe,
     Reading,
     Record,
+    RequestEnd,
     Stamped,
     StreamKey,
 )
-from monitor.replay.scratch import Scratch
+from monitor.replay.scratch import RecordStore
 from monitor.replay.settings import measures_alike, settings_for
 from monitor.replay.source import BATCH, RecordedSource, starts_at
 
 _KEPT = codec.FRAMES | codec.RECORDS - {Topic.READINGS, Topic.TRANSITIONS}
-_REMADE = "collapse", "invalid_frame", "out_of_memory"
+_REMADE = "collapse", "invalid_frame", "out_of_memory", "too_many_requests"
 """The kinds of event that come of measuring."""
 
 
@@ -57,7 +59,7 @@ class RecomputeSource(RecordedSource):
             for run, since in starts.items()
         ]
         self._total = sum(run.count(codec.FRAMES, since) for run, since in starts.items())
-        self._scratch, self._detail = Scratch(), detail
+        self._scratch, self._detail = RecordStore(), detail
         self._extents: dict[StreamKey, tuple[int, int]] = {}
         self._place = 1
         self._stored = 0
@@ -80,12 +82,15 @@ class RecomputeSource(RecordedSource):
             raise self._error
         return self._with_problems([self._detailed(record) for record in records])
 
-    def details(self, key: StreamKey, first: int, last: int) -> dict[int, Detail]:
-        return self._scratch.details(key, first, last)
+    def details(
+        self, key: StreamKey, first: int, last: int, request: str | None = None
+    ) -> dict[int, Detail]:
+        return self._scratch.details(key, first, last, request)
 
-    def maps(self, key: StreamKey, cycle: int) -> Block | None:
+    def maps(self, key: StreamKey, cycle: int, request: str | None = None) -> Block | None:
         run = self._recording.run_of(key)
-        frame, reading = run.whole_frame(key, cycle), self._scratch.reading(key, cycle)
+        frame = run.whole_frame(key, cycle, request)
+        reading = self._scratch.reading(key, cycle, request)
         return as_measured(frame, self._settings[run].window, reading)
 
     def extent(self, key: StreamKey) -> tuple[int, int] | None:
@@ -105,7 +110,7 @@ class RecomputeSource(RecordedSource):
     def _detailed(self, record: Record) -> Record:
         if not (self._detail and isinstance(record, Reading)):
             return record
-        details = self.details(record.key, record.cycle, record.cycle)
+        details = self.details(record.key, record.cycle, record.cycle, record.request)
         return replace(record, detail=details.get(record.cycle))
 
     def _measure(self, records: Iterator[Stored]) -> None:
@@ -118,8 +123,8 @@ class RecomputeSource(RecordedSource):
                     self._stored += 1
                     self._changed.notify_all()
                 if isinstance(record, Reading):
-                    first, _ = self._extents.get(record.key, (record.cycle, record.cycle))
-                    self._extents[record.key] = first, record.cycle
+                    first, last = self._extents.get(record.key, (record.cycle, record.cycle))
+                    self._extents[record.key] = min(first, record.cycle), max(last, record.cycle)
                     readings += 1
                     self.progress = min(1.0, readings / self._total)
         except Exception as error:  # `poll` raises it again, on the thread that can report it.
@@ -139,6 +144,7 @@ class _Measurer:
         self._plain = Engine(settings)  # Refuses a missing device before anything is shown.
         self._engines: dict[StreamKey, Engine] = {}
         self._next_seq: dict[StreamKey, int] = {}
+        self._gaps = Gaps()
 
     def records(self, since: int, closing: threading.Event) -> Iterator[Timed]:
         for time, item in self._run.with_lead_in(_KEPT, since):
@@ -148,9 +154,10 @@ class _Measurer:
                 records = self._measure(item)
                 if time >= since:
                     yield from ((time, each) for each in records if isinstance(each, Stamped))
-            elif is_unread_frame(item):
+            elif isinstance(item, RequestEnd) or is_unread_frame(item):
                 self._engines.get(item.key, self._plain).step(item)
-                yield time, item
+                if time >= since:
+                    yield time, item
             elif self._still_holds(item):
                 yield time, item
 
@@ -161,14 +168,14 @@ class _Measurer:
         # An unwatched producer numbers no frames, so `seq` alone does not show a break.
         broken = self._run.resumes_at(frame)
         follows = frame.seq == self._next_seq.get(key) and not broken
-        resumes = isinstance(item, Keyframe) and self._unchanged and not follows
+        resumes = isinstance(item, Keyframe) and item.seekable and self._unchanged and not follows
         if resumes:
             self._engines[key] = Engine(self._settings)
-        records = self._engines.get(key, self._plain).step(item if resumes else frame)
+        # The engine takes from a keyframe only the state that it lacks.
+        records = self._engines.get(key, self._plain).step(item if self._unchanged else frame)
         if records and isinstance(reading := records[0], Reading):
             lost = resumes and key in self._next_seq and any(p.damaged for p in self._run.parts)
-            if broken or lost:
-                records[0] = replace(reading, gap=True)
+            records[0] = self._gaps.mark(reading, resumes=broken or lost)
             self._next_seq[key] = frame.seq + 1
         return records
 

@@ -10,14 +10,14 @@ from monitor.recording.format.codec import Details, Stored, Topic
 from monitor.records import Detail, Reading, Record, Stamped, StreamKey
 
 _SCHEMA = """
-CREATE TABLE records (stream, cycle, topic, data);
-CREATE TABLE details (stream, cycle, data);
+CREATE TABLE records (stream, request, cycle, topic, data);
+CREATE TABLE details (stream, request, cycle, data);
 CREATE INDEX records_by_cycle ON records (stream, topic, cycle);
 CREATE INDEX details_by_cycle ON details (stream, cycle);
 """
 
 
-class Scratch:
+class RecordStore:
     """Records in the order they came, each with a place counted from 1. Thread-safe."""
 
     def __init__(self) -> None:
@@ -29,12 +29,13 @@ class Scratch:
 
     def add(self, record: Stamped) -> None:
         stream = self._streams.setdefault(record.key, len(self._streams))
+        stamp = stream, record.request, record.cycle
         if isinstance(record, Reading) and record.detail:
             _, (data,) = codec.encode(Details(**record.stamp(), detail=record.detail))
-            self._run("INSERT INTO details VALUES (?, ?, ?)", stream, record.cycle, data)
+            self._run("INSERT INTO details VALUES (?, ?, ?, ?)", *stamp, data)
             record = record.brief()
         topic, (data,) = codec.encode(record)
-        self._run("INSERT INTO records VALUES (?, ?, ?, ?)", stream, record.cycle, topic, data)
+        self._run("INSERT INTO records VALUES (?, ?, ?, ?, ?)", *stamp, topic, data)
 
     def read(self, place: int, most: int) -> list[Record]:
         query = "SELECT topic, data FROM records WHERE rowid >= ? ORDER BY rowid LIMIT ?"
@@ -45,19 +46,27 @@ class Scratch:
         """The place of the stream's first reading from `cycle` on."""
         query = (
             "SELECT rowid FROM records WHERE stream = ? AND topic = ? AND cycle >= ? "
-            "ORDER BY cycle LIMIT 1"
+            "ORDER BY cycle, rowid LIMIT 1"
         )
         rows = self._run(query, self._streams.get(key), Topic.READINGS, cycle)
         return rows[0][0] if rows else None
 
-    def reading(self, key: StreamKey, cycle: int) -> Reading | None:
-        place = self.place_of(key, cycle)
-        found = self.read(place, 1) if place else []
-        return next((one for one in found if isinstance(one, Reading) and one.cycle == cycle), None)
+    def reading(self, key: StreamKey, cycle: int, request: str | None) -> Reading | None:
+        query = (
+            "SELECT data FROM records WHERE stream = ? AND topic = ? AND cycle = ? AND request IS ?"
+        )
+        rows = self._run(query, self._streams.get(key), Topic.READINGS, cycle, request)
+        items = (_decode(Topic.READINGS, data) for (data,) in rows)
+        return next((item for item in items if isinstance(item, Reading)), None)
 
-    def details(self, key: StreamKey, first: int, last: int) -> dict[int, Detail]:
-        query = "SELECT data FROM details WHERE stream = ? AND cycle BETWEEN ? AND ? ORDER BY cycle"
-        rows = self._run(query, self._streams.get(key), first, last)
+    def details(
+        self, key: StreamKey, first: int, last: int, request: str | None
+    ) -> dict[int, Detail]:
+        query = (
+            "SELECT data FROM details WHERE stream = ? AND cycle BETWEEN ? AND ? AND request IS ? "
+            "ORDER BY cycle"
+        )
+        rows = self._run(query, self._streams.get(key), first, last, request)
         items = (_decode(Topic.DETAILS, data) for (data,) in rows)
         return {item.cycle: item.detail for item in items if isinstance(item, Details)}
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from msgspec.structs import replace
-
 from monitor.config import Settings
 from monitor.errors import RecordingError
 from monitor.recording.format import codec
@@ -39,7 +37,7 @@ class RecordedSource(Source):
         if not problems or first is None:
             return records
         self._told += len(problems)
-        stamp = replace(first, stream="").stamp()
+        stamp = first.run_stamp()
         return [*(Event(**stamp, kind="recording", message=text) for text in problems), *records]
 
 
@@ -64,11 +62,13 @@ class ReplaySource(RecordedSource):
         self.progress = None if self.finished else min(1.0, self._polled / max(1, self._total))
         return self._with_problems(records)
 
-    def details(self, key: StreamKey, first: int, last: int) -> dict[int, Detail]:
-        return self._recording.run_of(key).details(key, first, last)
+    def details(
+        self, key: StreamKey, first: int, last: int, request: str | None = None
+    ) -> dict[int, Detail]:
+        return self._recording.run_of(key).details(key, first, last, request)
 
-    def maps(self, key: StreamKey, cycle: int) -> Block | None:
-        return self._recording.run_of(key).window(key, cycle)
+    def maps(self, key: StreamKey, cycle: int, request: str | None = None) -> Block | None:
+        return self._recording.run_of(key).window(key, cycle, request)
 
     def extent(self, key: StreamKey) -> tuple[int, int] | None:
         run = self._recording.run_of(key)

@@ -95,7 +95,9 @@ class Synthetic(Source):
             before, after = LEVELS[rank - 1], LEVELS[rank]
             yield Transition(**stamp, cycle=cycle, before=before, after=after, phi_ema=phi)
 
-    def details(self, key: StreamKey, first: int, last: int) -> dict[int, Detail]:
+    def details(
+        self, key: StreamKey, first: int, last: int, request: str | None = None
+    ) -> dict[int, Detail]:
         layers, heads = self.shape
         names = tuple(f"h.{layer}" for layer in range(layers))
         words = tuple(f" w{index}" for index in range(WINDOW))
@@ -116,7 +118,7 @@ class Synthetic(Source):
 
         return {cycle: detail(cycle) for cycle in range(first, last + 1)}
 
-    def maps(self, key: StreamKey, cycle: int) -> Block:
+    def maps(self, key: StreamKey, cycle: int, request: str | None = None) -> Block:
         heads = self.shape[0] * self.shape[1]
         rows = np.broadcast_to(np.roll(self.window, cycle, 1), (heads, WINDOW, WINDOW))
         return Block(rows=rows, sink=rows[:, :, 0], end=cycle + WINDOW)

@@ -1,5 +1,6 @@
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -7,7 +8,10 @@ from monitor.config import Settings
 from monitor.consumer import engine
 from monitor.consumer.engine import Engine
 from monitor.consumer.loop import Loop
+from monitor.consumer.recent import Recent
 from monitor.records import Estimates, Event, Pulse, Reading, Status
+from monitor.window import assemble
+from tests.recording.making import generation, serving
 from tests.support import make_frame, random_maps
 
 MAPS = random_maps(1, 4)
@@ -37,6 +41,33 @@ def test_past_the_bound_each_stream_jumps_to_its_newest():
         ("b", 2, 2, True),
     ]
     assert (status.received, status.skipped) == (6, 4)
+
+
+def test_past_the_bound_each_request_jumps_to_its_newest():
+    frames = [make_frame(MAPS, seq // 2, seq=seq, request="ab"[seq % 2]) for seq in range(5)]
+    readings, _ = one_turn(frames, max_latency=1e-12)
+    assert [(r.request, r.cycle, r.gap) for r in readings] == [("b", 1, True), ("a", 2, True)]
+
+
+def test_empty_cycles_are_counted_by_stream_in_readings_and_by_run_in_the_status():
+    frames = [make_frame(MAPS, empty=2), make_frame(MAPS, stream="encoder", empty=1)]
+    readings, (status,) = one_turn(frames)
+    assert ([reading.empty for reading in readings], status.empty) == ([2, 1], 3)
+    ends = [Pulse(run="run", producer=p, time=1, state="ended", empty=5) for p in ("p0", "p1")]
+    _, statuses = one_turn([*frames, make_frame(MAPS, producer="p1"), *ends])
+    assert [status.empty for status in statuses] == [5, 10]
+
+
+@pytest.mark.parametrize("linked", [True, False])
+def test_the_recent_past_is_kept_by_request(linked):
+    loop = Loop(Engine(Settings(device="cpu", max_latency=1e6)), lambda record: None)
+    loop.recent, messages = Recent(None), serving([20] * 3, linked=linked)
+    loop.turn(Backlog(messages))
+    key = messages[0].key
+    for number in range(3):
+        alone = assemble(generation(20, seed=number)[:16]).blocks[0]
+        assert np.array_equal(loop.recent.maps(key, 15, f"r{number}").rows, alone.rows)
+    assert loop.recent.maps(key, 15) is None
 
 
 def test_lossless_frames_are_never_skipped():

@@ -63,7 +63,7 @@ class Scripted(Source):
     def mark(self, mark):
         self.marks.append(mark)
 
-    def details(self, key, first, last):
+    def details(self, key, first, last, request=None):
         self.asked.append((first, last))
         return {cycle: self.detail(cycle) for cycle in range(first, last + 1) if self.detailed}
 
@@ -86,7 +86,7 @@ class Scripted(Source):
             tokens=self.tokens(cycle),
         )
 
-    def maps(self, key, cycle):
+    def maps(self, key, cycle, request=None):
         """Every head reads the token before."""
         rows = np.broadcast_to(np.eye(WINDOW, k=-1, dtype="f2"), (sum(self.heads), WINDOW, WINDOW))
         return Block(rows=rows, sink=rows[:, :, 0], end=cycle + WINDOW, tokens=self.tokens(cycle))

@@ -186,7 +186,7 @@ class Slow(Scripted):
         self.free = threading.Event()
         self.free.set()
 
-    def details(self, key, first, last):
+    def details(self, key, first, last, request=None):
         assert self.free.wait(60)
         return super().details(key, first, last)
 
@@ -208,7 +208,7 @@ async def test_keys_are_answered_while_the_source_is_busy_and_a_last_mark_is_sti
 
 async def test_details_that_cannot_be_read_empty_the_panes_and_say_why():
     class Damaged(Scripted):
-        def details(self, key, first, last):
+        def details(self, key, first, last, request=None):
             if first == 0:
                 raise RecordingError("this chunk is damaged")
             return super().details(key, first, last)

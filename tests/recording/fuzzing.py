@@ -20,7 +20,7 @@ from monitor.recording.format.codec import Manifest
 from monitor.recording.format.container import ContainerWriter, Message
 from monitor.recording.read.selection import Selection
 from monitor.recording.read.summary import summarise
-from monitor.recording.write.files import Entry, FileWriter
+from monitor.recording.write.files import ChunkEntry, FileWriter
 from monitor.replay.source import ReplaySource
 
 HEADROOM = 256 << 20
@@ -72,7 +72,7 @@ def write_faulty(path, chunks, entries, rng):
                 Message(channel, 0, time, [mangle(data, rng) if rng.random() < share else data])
                 for channel, time, data in chunk
             ]
-            file.add_chunk([Entry(each, *entries[each.time]) for each in faulty])
+            file.add_chunk([ChunkEntry(each, *entries[each.time]) for each in faulty])
         file.sync() if rng.random() < 0.4 else file.finish()
         file.close()
 

@@ -4,12 +4,13 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
+from msgspec.structs import replace
 
 from monitor.config import Settings
 from monitor.consumer.engine import Engine
 from monitor.recording.write import files, writer_thread
 from monitor.recording.write.recorder import Recorder
-from monitor.records import Reading, Scalars, to_json
+from monitor.records import Reading, RequestEnd, Scalars, to_json
 from tests.support import decode_frames, make_frame, random_maps
 
 SETTINGS = Settings(device="cpu")
@@ -23,6 +24,31 @@ def generation(tokens=60, window=8, seed=0, **fields):
     maps /= maps.sum(-1, keepdims=True)
     shape = {"layers": ("a", "b"), "heads": (2, 2)}
     return list(decode_frames(maps, window, **shape | fields))
+
+
+def serving(lengths, at_once=3, *, threads=False, linked=True):
+    """The frames and ends of requests `r0`, `r1`… of these lengths, a few at a time.
+
+    An engine's step gives them one cycle. With `threads` each call has its own, and they
+    finish in the reverse order. Unless `linked`, the frames have no `previous`.
+    """
+    waiting = [
+        [replace(frame, request=f"r{number}") for frame in generation(length, seed=number)]
+        for number, length in enumerate(lengths)
+    ]
+    running, messages, newest, cycle, seq = [], [], {}, 0, 0
+    while running := [*filter(None, running), *waiting]:
+        running, waiting = running[:at_once], running[at_once:]
+        for place, frames in enumerate(running):
+            frame = frames.pop(0)
+            own = cycle + (len(running) - 1 - place) * threads
+            previous = newest.get(frame.request) if linked else None
+            messages.append(replace(frame, cycle=own, time=own / 10, seq=seq, previous=previous))
+            newest[frame.request], seq = seq, seq + 1
+            if not frames:
+                messages.append(RequestEnd(**messages[-1].stamp()))
+        cycle += len(running) if threads else 1
+    return messages
 
 
 def training(steps=20, seed=0, **fields):

@@ -2,6 +2,7 @@
 
 import io
 import random
+from contextlib import closing
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ import monitor
 from monitor.errors import RecordingError
 from monitor.recording import Recording
 from monitor.recording.format import codec
-from monitor.recording.format.codec import Topic
+from monitor.recording.format.codec import Topic, stored_settings
 from monitor.records import Reading
-from tests.recording.making import generation, only, record, small_chunks
+from monitor.replay.recompute import RecomputeSource
+from tests.recording.making import SETTINGS, drain, generation, only, record, small_chunks
 
 EVERYTHING = set(Topic) - {Topic.SETTINGS}
 
@@ -139,7 +141,7 @@ def test_a_window_that_lost_rows_is_withheld_rather_than_wrong(original, read):
     intact, _ = read(original.data)
     expected = [intact.maps(cycle) for cycle in range(24)]
     recording, _ = read(without(original, Topic.FRAMES, 1))
-    windows = [recording.runs[0].window(recording.streams[0], cycle) for cycle in range(24)]
+    windows = [recording.runs[0].window(recording.streams[0], cycle, None) for cycle in range(24)]
     assert None in windows
     assert windows[-1] is not None
     for window, maps in zip(windows, expected, strict=True):
@@ -168,14 +170,20 @@ def test_a_file_from_a_standard_writer_reads_the_same(original, read):
 
 
 def test_a_newer_format_is_named(original, read):
-    newer = rewrite(original.data, lambda data: data.replace(b'"format":1,"id"', b'"format":2,"x"'))
-    with pytest.raises(RecordingError, match=r"format 2, which is newer.*upgrade"):
+    newer = rewrite(original.data, lambda data: data.replace(b'"format":2,"id"', b'"format":3,"x"'))
+    with pytest.raises(RecordingError, match=r"format 3, which is newer.*upgrade"):
         read(newer)
 
 
-def test_settings_from_a_later_release_are_ignored(original, read):
-    later = rewrite(original.data, lambda data: data.replace(b'"theme":', b'"novelty":'))
-    assert len(only(Reading, read(later)[0].records())) == 24
+@pytest.mark.parametrize("unknown", [b'"retired":0.02,', b'"smoothing.novelty":[1],'])
+def test_settings_that_have_gone_or_are_yet_to_come_are_ignored(original, read, unknown):
+    other = rewrite(original.data, lambda data: data.replace(b'"theme":', unknown + b'"theme":'))
+    expected = read(original.data)[0].settings
+    recording, _ = read(other)
+    assert len(recording.parts[0].manifest.settings) == len(stored_settings(SETTINGS)) + 1
+    assert (recording.settings, recording.problems) == (expected, [])
+    with closing(RecomputeSource(recording, SETTINGS, {})) as source:
+        assert len(only(Reading, drain(source))) == 24
 
 
 def test_another_programs_mcap_is_named(read):

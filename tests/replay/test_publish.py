@@ -8,10 +8,10 @@ import monitor
 from monitor.config import load_settings
 from monitor.consumer.engine import Engine
 from monitor.errors import RecordingError
-from monitor.records import Event, Frame, Pulse, Reading, Scalars
+from monitor.records import Event, Frame, Pulse, Reading, RequestEnd, Scalars
 from monitor.replay.publish import publish
 from monitor.transport.zmq.receiver import Receiver
-from tests.recording.making import SETTINGS, generation, only, record, training
+from tests.recording.making import SETTINGS, generation, only, record, serving, training
 from tests.support import wait_for
 
 
@@ -45,6 +45,27 @@ def test_a_watcher_measures_what_was_measured_live_even_across_a_gap(path):
     messages = watch(path)
     assert values(Engine(SETTINGS).process(messages)) == values(live)
     assert only(Frame, messages)[20].blocks[0].size == 1
+
+
+@pytest.mark.parametrize("linked", [True, False])
+def test_interleaved_requests_and_their_ends_are_sent_as_they_came(path, linked):
+    sent = serving([60, 25, 50, 45], linked=linked)
+    live = record(path, sent[:40] + sent[41:])
+    messages = watch(path)
+    again = Engine(SETTINGS).process(messages)
+    assert values(again) == values(live)
+    assert [(type(r), r.request) for r in again] == [(type(r), r.request) for r in live]
+    assert {frame.blocks[0].size for frame in only(Frame, messages)} == {1}
+    assert len(only(RequestEnd, messages)) == 4
+
+
+def test_starting_midway_sends_each_requests_whole_window_first(path):
+    record(path, serving([60, 25, 50, 45]))
+    frames = only(Frame, watch(path, start=40))
+    assert [frame.blocks[0].size for frame in frames[:6]] == [8, 8, 8, 1, 1, 1]
+    for frame in frames[:3]:
+        expected = monitor.open(path).maps(40, request=frame.request)
+        assert np.array_equal(frame.blocks[0].rows, expected)
 
 
 def test_starting_midway_sends_a_whole_window_first(path):

@@ -52,7 +52,7 @@ def from_maps(path: Path, settings: Settings, progress: Progress) -> Subject:
         progress((cycle + 1) / cycles)
     if gatherer is None:
         raise MapError(f"{path} holds no attention that can be measured: {refusal}")
-    subject = gatherer.subject(path.name, window)
+    subject = gatherer.subject(path.name, lambda cycle, request: window(cycle))
     subject.notes.insert(
         0, f"Read as cycles × layers × heads = {cycles:,} × {layers} × {heads}, on {size} tokens."
     )

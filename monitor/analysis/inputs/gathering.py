@@ -2,31 +2,44 @@
 
 import statistics
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from monitor.analysis.subject import Point, Sampling, Shift, Subject
 from monitor.analysis.wording import counted
 from monitor.config import Settings
 from monitor.consumer.explaining import HeadHistory
-from monitor.consumer.traces import LEAST_LAYERS, Columns, spread
+from monitor.consumer.traces import LEAST_LAYERS, RowLayout, Sample, spread
 from monitor.errors import RecordingError
+from monitor.lru import remember
 from monitor.measures.attention.integration import Method, window_phi
 from monitor.measures.tensors import as_tensor, chunks
 from monitor.recording import Recording
 from monitor.recording.read.part import Progress
 from monitor.recording.read.selection import Selection
-from monitor.records import Block, Event, Level, Reading, Record, Stamped, StreamKey, Transition
+from monitor.records import (
+    Block,
+    Event,
+    Level,
+    Reading,
+    Record,
+    RequestEnd,
+    Stamped,
+    StreamKey,
+    Transition,
+)
 
 MOST_STREAMS = 8
 _SHIFTS_AT_EACH_END = 6
 _MOST_EVENTS = 5
 _MOST_SHUFFLES = 16
 _MOST_SHUFFLED_WEIGHTS = 20_000_000
+_MOST_HISTORIES = 256
+
+_Window = Callable[[int, str | None], Block]
 
 
 class Gatherer:
@@ -36,9 +49,8 @@ class Gatherer:
         self._settings = settings
         self._sampling = Sampling(total)
         self._wanted = set(self._sampling.indices.tolist())
-        self._columns = Columns(first.detail)
-        self._cycles: list[int] = []
-        self._rows: list[NDArray[np.float32]] = []
+        self._layout = RowLayout(first.detail)
+        self._samples: list[Sample] = []
         self._curve: list[Point] = []
         self._pending: list[Reading] = []
         self._last = first
@@ -47,8 +59,9 @@ class Gatherer:
         self._levels = Counter[Level]()
         self._first_shifts: list[Shift] = []
         self._last_shifts = deque[Shift](maxlen=_SHIFTS_AT_EACH_END)
-        self._head_sums = np.zeros(sum(self._columns.heads))
-        self._history = HeadHistory(settings.levels.hold)
+        self._head_sums = np.zeros(sum(self._layout.heads))
+        self._histories: dict[str | None, HeadHistory] = {}
+        self._pooled = False
         self._events: dict[str, str] = {}
 
     def add(self, record: Record) -> None:
@@ -56,13 +69,15 @@ class Gatherer:
             self._read(record)
         elif isinstance(record, Transition):
             self._shift(record)
+        elif isinstance(record, RequestEnd):
+            self._histories.pop(record.request, None)
         elif isinstance(record, Event) and len(self._events) < _MOST_EVENTS:
             self._events.setdefault(record.kind, f"First {record.kind} event: {record.message}")
 
-    def subject(self, title: str, window: Callable[[int], Block] | None) -> Subject:
-        """`window` gives the attention of a cycle, where the maps were kept."""
+    def subject(self, title: str, window: _Window | None) -> Subject:
+        """`window` gives the attention of a cycle and request, where the maps were kept."""
         self._end_point()
-        heads = self._columns.heads
+        heads = self._layout.heads
         detailed = self._levels.total() - self._reshaped
         means = self._head_sums / max(1, detailed)
         return Subject(
@@ -71,7 +86,7 @@ class Gatherer:
             samples=self._count,
             mean=self._sum / self._count,
             curve=self._curve,
-            traces=self._columns.traces(self._cycles, self._rows),
+            traces=self._layout.traces(self._samples),
             notes=self._notes(),
             thresholds=self._settings.levels.thresholds,
             levels={level: self._levels[level] for level in Level},
@@ -83,23 +98,28 @@ class Gatherer:
 
     def _read(self, reading: Reading) -> None:
         wanted = self._count in self._wanted
+        self._pooled |= reading.request != self._last.request
         self._last, self._count, self._sum = reading, self._count + 1, self._sum + reading.phi
         self._pending.append(reading.brief())
         if len(self._pending) == self._sampling.points:
             self._end_point()
         if reading.warming:
-            self._history = HeadHistory(self._settings.levels.hold)
+            self._histories.pop(reading.request, None)
             return
         self._levels[reading.level] += 1
-        if not self._columns.fits(reading.detail):
+        if not self._layout.fits(reading.detail):
             self._reshaped += 1
             return
         if reading.detail:
             self._head_sums += reading.detail.per_head["phi"]
-            self._history.add(reading.detail)
+            self._history_of(reading).add(reading.detail)
         if wanted:
-            self._cycles.append(reading.cycle)
-            self._rows.append(self._columns.row(reading.phi, reading.detail))
+            self._samples.append(self._layout.sample(reading))
+
+    def _history_of(self, record: Stamped) -> HeadHistory:
+        history = self._histories.get(record.request) or HeadHistory(self._settings.levels.hold)
+        remember(self._histories, record.request, history, _MOST_HISTORIES)
+        return history
 
     def _end_point(self) -> None:
         if not self._pending:
@@ -114,6 +134,7 @@ class Gatherer:
                 smooth=statistics.fmean(reading.phi_ema for reading in self._pending),
                 level=None if last.warming else last.level,
                 loss=sum(losses) / len(losses) if losses else None,
+                request=last.request,
             )
         )
         self._pending.clear()
@@ -121,10 +142,11 @@ class Gatherer:
     def _shift(self, transition: Transition) -> None:
         self._transitions += 1
         # A transition names a few heads. The consumer's own history gives the rest.
-        shift, detail, changes = Shift(transition), self._last.detail, self._history.changes()
-        if detail and len(changes) and self._columns.fits(detail):
+        history = self._history_of(transition)
+        shift, detail, changes = Shift(transition), self._last.detail, history.changes()
+        if detail and len(changes) and self._layout.fits(detail):
             shift = Shift(transition, (float(changes.mean()), float(changes.std())))
-            self._history.transition(detail, rising=True)
+            history.transition(detail, rising=True)
         early = len(self._first_shifts) < _SHIFTS_AT_EACH_END
         (self._first_shifts if early else self._last_shifts).append(shift)
 
@@ -142,20 +164,25 @@ class Gatherer:
         lost = {"dropped": last.dropped, "skipped": last.skipped, "invalid": last.invalid}
         if counts := [f"{count:,} {why}" for why, count in lost.items() if count]:
             notes.append(f"Frames with no reading: {', '.join(counts)}.")
+        if self._pooled:
+            notes.append(
+                "Several requests are pooled. No measure over time steps from one to another."
+            )
         if self._settings.method == "nct":
             notes.append("Φ is the `nct` estimator's, which does not compare with the default.")
         if self._sampling.thinned:
             notes.append(self._sampling.note)
         return [*notes, *self._events.values()]
 
-    def _shuffled(self, window: Callable[[int], Block]) -> dict[int, float]:
-        cycles = self._cycles or [self._last.cycle]
-        weights = max(1, sum(self._columns.heads) * self._last.tokens**2)
+    def _shuffled(self, window: _Window) -> dict[int, float]:
+        places: Sequence[Sample | Reading] = self._samples or [self._last]
+        weights = max(1, sum(self._layout.heads) * self._last.tokens**2)
         count = min(_MOST_SHUFFLES, 1 + _MOST_SHUFFLED_WEIGHTS // weights)
         found = {}
-        for index in spread(len(cycles), count):
+        for index in spread(len(places), count):
+            cycle, request = places[index].cycle, places[index].request
             try:
-                found[cycles[index]] = shuffled_phi(window(cycles[index]), self._settings.method)
+                found[cycle] = shuffled_phi(window(cycle, request), self._settings.method)
             except RecordingError:
                 continue  # Maps are stored apart from readings, and a crash can cost just them.
         return found
@@ -173,6 +200,12 @@ def shuffled_phi(window: Block, method: Method) -> float:
         draws = torch.rand(rows[part].shape, generator=generator) + 2 * forbidden
         dealt[part] = rows[part].gather(-1, draws.argsort(-1))
     return float(window_phi(dealt, [heads], method).value)
+
+
+def _recorded_window(
+    recording: Recording, key: StreamKey, cycle: int, request: str | None
+) -> Block:
+    return recording.window(cycle, key, request=request)
 
 
 def from_recording(recording: Recording, stream: str | None, progress: Progress) -> list[Subject]:
@@ -196,7 +229,7 @@ def from_recording(recording: Recording, stream: str | None, progress: Progress)
     for key, gatherer in gatherers.items():
         starts[key.run, key.stream] += 1
         restart = f", start {count}" if (count := starts[key.run, key.stream]) > 1 else ""
-        window = partial(recording.window, stream=key) if recording.has_maps else None
+        window = partial(_recorded_window, recording, key) if recording.has_maps else None
         subjects.append(gatherer.subject(f"{key.run} / {key.stream}{restart}", window))
     subjects[0].notes += recording.problems
     if len(keys) > len(chosen):

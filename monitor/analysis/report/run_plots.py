@@ -61,11 +61,12 @@ def course(figure: Figure, subject: Subject) -> None:
 
 
 def _columns(curve: list[Point]) -> Any:
-    """Position, low, high, smooth and warming, with a NaN at each gap to lift the pen."""
+    """Position, low, high, smooth and warming, with a NaN wherever the line must break."""
     table = np.array([point[:4] for point in curve], float).T
     has_levels = any(point.level for point in curve)
     warming = np.array([has_levels and point.level is None for point in curve])
-    gaps = segments_of(table[0]).diff().nonzero()[:, 0].numpy() + 1
+    changes = [one.request != other.request for one, other in pairwise(curve)]
+    gaps = segments_of(table[0], changes).diff().nonzero()[:, 0].numpy() + 1
     return *np.insert(table, gaps, np.nan, axis=1), np.insert(warming, gaps, False)
 
 
@@ -78,7 +79,8 @@ def _levels(axes: Axes, subject: Subject, thresholds: tuple[float, float, float]
     axes.set(ylim=(0, 1), yticks=(0, *thresholds, 1))
     levelled = [point for point in subject.curve if point.level]
     for before, point in pairwise(levelled):
-        if point.level and point.level != before.level and subject.transitions:
+        moved = point.level != before.level and point.request == before.request
+        if point.level and moved and subject.transitions:
             axes.plot(point.position, 0.98, "v", color=LEVELS[point.level], markersize=6)
     if subject.shuffled:
         cycles, values = zip(*subject.shuffled.items(), strict=True)

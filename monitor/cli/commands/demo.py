@@ -10,7 +10,7 @@ import msgspec
 
 from monitor.cli import options
 from monitor.cli.launcher.launch import Launch, exit_as
-from monitor.cli.launcher.program import Program
+from monitor.cli.launcher.program import ChildProgram
 from monitor.cli.session import open_live
 from monitor.demo.job import PROMPT, TRAINING_STEPS, Job
 from monitor.errors import InputError
@@ -46,7 +46,7 @@ def command(
     )
     # -P keeps a `monitor.py` in the current folder from standing in for this package.
     child = [sys.executable, "-P", "-m", "monitor.demo", msgspec.json.encode(job).decode()]
-    program = Program(child, logged=not chosen.as_json, tethered=True)
+    program = ChildProgram(child, logged=not chosen.as_json, tethered=True)
     with Launch(program, chosen) as launch:
         # The child loads its torch while we load ours. It exists to be watched, at any overhead.
         name = chosen.settings.name or PurePath(model or "").name or "demo"

@@ -77,6 +77,7 @@ def _stream(stream: StreamSummary) -> Iterator[tuple[str, str]]:
         shares = (f"{level} {count / total:.0%}" for level, count in stream.levels.items() if count)
         yield "levels", ", ".join(shares)
     lost = {"dropped": stream.dropped, "skipped": stream.skipped, "invalid": stream.invalid}
+    lost["empty"] = stream.empty
     if any(lost.values()):
         yield "unmeasured", ", ".join(f"{count:,} {why}" for why, count in lost.items() if count)
     if stream.scalars:

@@ -10,7 +10,7 @@ import click
 
 from monitor.cli import options
 from monitor.cli.launcher.launch import Launch, exit_as
-from monitor.cli.launcher.program import Program
+from monitor.cli.launcher.program import ChildProgram
 from monitor.cli.session import open_live
 from monitor.source import Source
 from monitor.transport.zmq.sender import Sender
@@ -50,7 +50,7 @@ def command(words: tuple[str, ...], **flags: Any) -> None:
     _check_command(words[0])
     if chosen.settings.endpoint:  # A taken port, or missing keys, would leave it unwatched.
         Sender("trial", chosen.settings).close()
-    program = Program(words, logged=not chosen.as_json)
+    program = ChildProgram(words, logged=not chosen.as_json)
     source = open_live(chosen, program=program)  # First, so that a bad flag starts nothing.
     with Launch(program, chosen) as launch:
         try:

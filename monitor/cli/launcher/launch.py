@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from monitor.cli.launcher.program import Program
+from monitor.cli.launcher.program import ChildProgram
 from monitor.cli.options import Options
 from monitor.cli.session import present
 from monitor.config import to_environment
@@ -30,7 +30,7 @@ _PRIVATE = (signal.SIGUSR1, signal.SIGUSR2)
 class Launch:
     """One program under the monitor. Enter it, then `start`, `present` and `finish`."""
 
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(self, program: ChildProgram, options: Options) -> None:
         self.program = program
         self._options = options
         self._showing = False

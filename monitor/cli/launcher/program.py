@@ -15,7 +15,7 @@ from monitor.cli.launcher.terminal import STDIN, STDOUT, Terminal
 STDERR = 2
 
 
-class Program:
+class ChildProgram:
     """Runs in a session of its own, so that it gets each signal once, from us, and can outlive us.
 
     Its output goes to stderr or, if `logged`, to a `Terminal`. A `tethered` program's stdin is a

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from monitor.dashboard.state.journal import Entry, beside
+from monitor.dashboard.state.journal import JournalEntry, beside
 from monitor.dashboard.state.playhead import Playhead
 from monitor.dashboard.state.track import Track
 from monitor.records import Record
@@ -76,7 +76,7 @@ class Feed:
             await self._load(track, max(start, track.timeline.first) if ahead else start, cycle)
         self.playhead.land(cycle)
 
-    async def find_transition(self, track: Track, direction: int) -> Entry | None:
+    async def find_transition(self, track: Track, direction: int) -> JournalEntry | None:
         """The transition beside the cursor, searching the recording beyond the history."""
         origin = self.playhead.cycle
         while not (entry := beside(track.journal.transitions, origin, direction)):

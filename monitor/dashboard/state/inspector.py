@@ -19,6 +19,7 @@ class Wish(NamedTuple):
     """What the panes on screen need."""
 
     key: StreamKey
+    request: str | None
     cycle: int
     trail: tuple[int, ...]
     """The cycles around `cycle` whose details are shown too."""
@@ -37,8 +38,10 @@ def wish_for(playhead: Playhead, shown: set[str], *, named: bool) -> Wish | None
         before = _HISTORY - after
     elif "tokens" in shown:
         before = min(int(track.readings["tokens"][row]), _HISTORY)
-    trail = cycles[max(0, row - before) : row + after + 1].astype(int).tolist()
-    return Wish(track.key, int(cycles[row]), tuple(trail), bool(shown & {"attention", "map"}))
+    around = cycles[max(0, row - before) : row + after + 1].astype(int).tolist()
+    request, own = track.request_at(int(cycles[row]))
+    trail = tuple(cycle for cycle in around if cycle in own)
+    return Wish(track.key, request, int(cycles[row]), trail, bool(shown & {"attention", "map"}))
 
 
 class Inspector:
@@ -48,6 +51,7 @@ class Inspector:
         self._feed = feed
         self.granted: Wish | None = None
         self.key: StreamKey | None = None
+        self._request: str | None = None
         self.cycle: int | None = None
         """The cycle of `detail`; None until the source has answered."""
         self.detail: Detail | None = None
@@ -72,19 +76,22 @@ class Inspector:
 
         If the source fails, the panes go empty rather than show another cycle's values.
         """
-        feed, (key, cycle, trail, maps) = self._feed, wish
+        feed, (key, request, cycle, trail, maps) = self._feed, wish
+        same = request == self._request  # After a seek, another may be shown on the same cycles.
         wanted = {*trail, cycle}
-        held = {one: self.trail[one] for one in wanted if one in self.trail}
+        held = {one: self.trail[one] for one in wanted if same and one in self.trail}
         found: dict[int, Detail] = {}
-        window = self.maps if cycle == self.maps_cycle else None
+        window = self.maps if same and cycle == self.maps_cycle else None
         self.granted = wish
         try:
             if missing := wanted - held.keys():
-                found = await feed.call(feed.source.details, key, min(missing), max(missing))
+                first, last = min(missing), max(missing)
+                found = await feed.call(feed.source.details, key, first, last, request)
             if maps and window is None:
-                window = await feed.call(feed.source.maps, key, cycle)
+                window = await feed.call(feed.source.maps, key, cycle, request)
         finally:
             if key == self.key:
+                self._request = request
                 self._show(cycle, {one: held.get(one) or found.get(one) for one in wanted})
                 self.maps, self.maps_cycle = window, cycle if maps else None
 

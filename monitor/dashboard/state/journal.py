@@ -15,7 +15,7 @@ _CYCLE = attrgetter("cycle")
 
 
 @dataclass(slots=True)
-class Entry:
+class JournalEntry:
     cycle: int
     """Its place on this stream, which for another stream's event is not the event's own."""
     record: Transition | Mark | Event
@@ -26,8 +26,8 @@ class Journal:
     """The newest entries. An event that keeps repeating is one entry with a count."""
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
-        self.transitions: list[Entry] = []
+        self.entries: list[JournalEntry] = []
+        self.transitions: list[JournalEntry] = []
         self.severities: Counter[str] = Counter()
         """Events so far, also those no longer held."""
         self._last_event = 0
@@ -42,7 +42,7 @@ class Journal:
                 return
         if isinstance(record, Mark) and record in self.records_at(cycle):
             return  # The source gives back a mark that was made on this screen.
-        entry = Entry(cycle, record)
+        entry = JournalEntry(cycle, record)
         insort(self.entries, entry, key=_CYCLE)
         if isinstance(record, Transition):
             insort(self.transitions, entry, key=_CYCLE)
@@ -59,12 +59,12 @@ class Journal:
         self.transitions = [e for e in self.entries if isinstance(e.record, Transition)]
 
 
-def count_until(entries: list[Entry], cycle: float) -> int:
+def count_until(entries: list[JournalEntry], cycle: float) -> int:
     """How many entries lie at or before `cycle`."""
     return bisect_right(entries, cycle, key=_CYCLE)
 
 
-def beside(entries: list[Entry], cycle: int, direction: int) -> Entry | None:
+def beside(entries: list[JournalEntry], cycle: int, direction: int) -> JournalEntry | None:
     """The nearest entry after `cycle` or, with a negative direction, before it."""
     after = direction > 0
     index = count_until(entries, cycle) if after else bisect_left(entries, cycle, key=_CYCLE) - 1

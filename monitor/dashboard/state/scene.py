@@ -97,7 +97,8 @@ class Scene:
         if self.track is None or not self.playhead.paused:
             return None
         here = self.track.journal.records_at(self.playhead.cycle)
-        return next((record for record in here if isinstance(record, Transition)), None)
+        request, _ = self.track.request_at(self.playhead.cycle)
+        return next((r for r in here if isinstance(r, Transition) and r.request == request), None)
 
     def greet(self, now: float) -> None:
         """Several runs open as an overview if live, and overlaid if recorded.

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
+from monitor.dashboard.state.follower import OfRequest
 from monitor.dashboard.state.table import CAPACITY
 from monitor.dashboard.state.track import Track
 from monitor.records import (
@@ -12,11 +13,9 @@ from monitor.records import (
     Reading,
     Record,
     RequestEnd,
-    Scalars,
     Stamped,
     Status,
     StreamKey,
-    Transition,
 )
 
 MOST_TRACKS = 1024
@@ -49,7 +48,7 @@ class Store:
                 self._add_status(record)
             elif isinstance(record, Event):
                 self._add_event(record)
-            elif not isinstance(record, RequestEnd):
+            elif not isinstance(record, RequestEnd) or record.key in self.tracks:
                 self._add_to_track(record)
             self._until_tidy -= 1
             if not self._until_tidy:
@@ -69,18 +68,16 @@ class Store:
         self.events.clear()
         self.add([*damage, *self._marks])
 
-    def _add_to_track(self, record: Reading | Scalars | Estimates | Transition | Mark) -> None:
+    def _add_to_track(self, record: OfRequest | Estimates | Mark) -> None:
         track = self.tracks.get(record.key) or self._open(record)
-        if isinstance(record, Reading):
-            track.add_reading(record)
-            if track.successor and track.successor.newest:  # Both go on, so it was no restart.
-                track.successor.predecessor, track.successor = None, None
-        elif isinstance(record, Scalars):
-            track.add_scalars(record)
-        elif isinstance(record, Estimates):
+        if isinstance(record, Estimates):
             track.add_estimates(record)
-        else:
+        elif isinstance(record, Mark):
             track.journal.add(record.cycle, record)
+        else:
+            track.add(record)
+        if isinstance(record, Reading) and track.successor and track.successor.newest:
+            track.successor.predecessor, track.successor = None, None  # Both go on: no restart.
         track.version += 1
         self.version += 1
 

@@ -1,14 +1,16 @@
 """The history of one stream."""
 
 import re
-from operator import attrgetter
+from bisect import bisect_right
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from monitor.dashboard.state.follower import OfRequest, RequestFollower
 from monitor.dashboard.state.journal import Journal
 from monitor.dashboard.state.table import Table
-from monitor.records import Estimates, Level, Reading, Scalars, StreamKey
+from monitor.records import Estimates, Level, Reading, Scalars, StreamKey, Transition
 
 LEVELS = tuple(Level)
 MEASURES = (
@@ -17,6 +19,7 @@ MEASURES = (
 )
 MOST_SCALARS = 32
 _MOST_ESTIMATES = 256
+MOST_REQUESTS = 16_384
 _LONGEST_COUNTED_GAP = 2.0
 
 _FIELDS = ("phi", "phi_ema", "dphi_dt", "tokens", "warming", *MEASURES)
@@ -33,6 +36,8 @@ class Series(NamedTuple):
 
 class Track:
     """The readings, scalars, slow measures and journal of one stream of one producer.
+
+    Of requests that run at once it holds one at a time.
 
     Besides a reading's own fields, `readings` has `level` as a rank, `gap` where frames were lost,
     `broken` where the line must not be joined, and by each level's name the seconds spent there.
@@ -61,6 +66,9 @@ class Track:
         self.measures: list[str] = []
         """The `MEASURES` that this stream has had a value for."""
         self._beats = Table(self.capacity, time=np.float64, step=np.float64)
+        self.follower = RequestFollower()
+        self._requests: list[tuple[int, str | None]] = []
+        """The cycle at which each of the newest requests took over."""
         self._unseen = list(MEASURES)
         self._last_gap = -1
         self._spent = [0.0] * len(LEVELS)
@@ -81,6 +89,13 @@ class Track:
         logged = [Series(name, logged=True) for name in self.scalars]
         return logged + [Series(name, logged=False) for name in self.measures]
 
+    def request_at(self, cycle: int) -> tuple[str | None, range]:
+        """The request shown at `cycle`, if it is still known, and the cycles that show it."""
+        requests = self._requests
+        after = bisect_right(requests, cycle, key=itemgetter(0))
+        first, request = requests[after - 1] if after else (0, None)
+        return request, range(first, requests[after][0] if after < len(requests) else 2**63 - 1)
+
     def value_at(self, series: Series, cycle: int) -> float | None:
         """The series' last value up to `cycle`."""
         table = self.scalars[series.name] if series.logged else self.readings
@@ -90,10 +105,10 @@ class Track:
 
     @property
     def nbytes(self) -> int:
-        """Roughly: a journal entry is taken as 2 kB, and a row of estimates as 200 bytes."""
+        """Roughly: a journal entry is taken as 2 kB, and a request or estimate as 200 bytes."""
         rows = sum(len(table.rows) for held in self.estimates.values() for table in held)
         tables = sum(table.nbytes for table in self._tables())
-        return tables + 2000 * len(self.journal.entries) + 200 * rows
+        return tables + 2000 * len(self.journal.entries) + 200 * (rows + len(self._requests))
 
     def halve(self) -> None:
         """Forget the older half."""
@@ -101,14 +116,29 @@ class Track:
             table.keep((len(table) + 1) // 2)
         for held in self.estimates.values():
             del held[: len(held) // 2]
+        del self._requests[: len(self._requests) // 2]
         self.journal.keep((len(self.journal.entries) + 1) // 2)
         self.version += 1
+
+    def add(self, record: OfRequest) -> None:
+        for shown in self.follower.add(record):
+            if isinstance(shown, Reading):
+                self.add_reading(shown)
+            elif isinstance(shown, Scalars):
+                self.add_scalars(shown)
+            elif isinstance(shown, Transition) and not self._shows_another(shown):
+                self.journal.add(shown.cycle, shown)
 
     def add_reading(self, reading: Reading) -> None:
         last = self.newest
         if last and reading.cycle <= last.cycle:
             return  # A broker may deliver a message twice.
-        if last and not last.warming:
+        same_request = reading.request == (last and last.request)
+        if not same_request:
+            self._requests.append((reading.cycle, reading.request))
+            if len(self._requests) > MOST_REQUESTS:
+                del self._requests[: MOST_REQUESTS // 8]
+        if last and same_request and not last.warming:
             seconds = reading.time - last.time
             if seconds > 0 and (not reading.gap or seconds <= _LONGEST_COUNTED_GAP):
                 self._spent[_RANK[last.level]] += seconds
@@ -120,7 +150,7 @@ class Track:
             *_fields_of(reading),
             _RANK[reading.level],
             reading.gap,
-            reading.gap or restarted,
+            reading.gap or restarted or not same_request,
             *self._spent,
         )
         self.newest = reading
@@ -154,6 +184,11 @@ class Track:
             for held in self.estimates.values()
         )
         return [table for table in latest if table]
+
+    def _shows_another(self, transition: Transition) -> bool:
+        """Whether the row of this cycle is that of a request that ran beside this one."""
+        held = self.follower.crowded and transition.cycle <= self.readings.last
+        return held and self.request_at(transition.cycle)[0] != transition.request
 
     def _beat(self, cycle: int, time: float, step: int | None) -> None:
         if not self.newest and cycle > self._beats.last:

@@ -12,7 +12,7 @@ from monitor.dashboard.widgets.chart import Chart
 from monitor.labels import head_name
 
 
-class HeadHistory(Chart):
+class HeadChart(Chart):
     def signature(self) -> object:
         scene = self.scene
         return scene.inspector.version, scene.playhead.cycle, scene.head, scene.mode

@@ -5,7 +5,7 @@ from textual import events
 from monitor.dashboard.drawing.look import Line
 from monitor.dashboard.drawing.palette import Ink
 from monitor.dashboard.drawing.text import number, token_name
-from monitor.dashboard.state.journal import Entry, count_until
+from monitor.dashboard.state.journal import JournalEntry, count_until
 from monitor.dashboard.state.track import LEVELS, Track
 from monitor.dashboard.widgets.pane import Pane
 from monitor.labels import head_name
@@ -78,7 +78,7 @@ class Log(Pane):
         return [*tally, [look.span("n/N ", Ink.ACCENT), look.span("transitions", Ink.FAINT)]]
 
     def _lines(
-        self, track: Track, entry: Entry, digits: int, width: int, *, full: bool
+        self, track: Track, entry: JournalEntry, digits: int, width: int, *, full: bool
     ) -> list[Line]:
         look, record, playhead = self.look, entry.record, self.scene.playhead
         glyph, ink = marker(record)

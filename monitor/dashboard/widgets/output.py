@@ -6,7 +6,7 @@ from monitor.dashboard.state.transcript import squeezed
 from monitor.dashboard.widgets.scrolling import ScrollingPane
 
 
-class Output(ScrollingPane):
+class OutputPane(ScrollingPane):
     digit = "8"
     anchored_at_end = True
 

@@ -9,7 +9,7 @@ from monitor.dashboard.drawing.envelope import Columns, Envelope, extremes
 from monitor.dashboard.drawing.look import Ints, Line
 from monitor.dashboard.drawing.palette import Ink
 from monitor.dashboard.drawing.plot import Plot
-from monitor.dashboard.state.journal import Entry, count_until
+from monitor.dashboard.state.journal import JournalEntry, count_until
 from monitor.dashboard.state.track import LEVELS, Track
 from monitor.dashboard.widgets.chart import GUTTER, Chart, overlay_letter
 from monitor.dashboard.widgets.log import marker
@@ -94,7 +94,7 @@ class PhiChart(Chart):
                     plot.write(row, column, name, Ink.FAINT)
                     break
 
-    def _by_column(self, entries: list[Entry]) -> list[tuple[int, Entry]]:
+    def _by_column(self, entries: list[JournalEntry]) -> list[tuple[int, JournalEntry]]:
         """The last entry in each column that has any."""
         left, right = self.left, self.right
         first, stop = count_until(entries, left - 0.5), count_until(entries, right)

@@ -17,7 +17,8 @@ class StatusLine(Pane):
         scene, source = self.scene, self.scene.source
         exit_status = scene.program and scene.program.returncode
         health = self._status(), scene.store.statuses.get(""), source.recording, source.progress
-        return health, exit_status, scene.notice, scene.view, scene.track, self._losses()
+        shown = scene.view, scene.track, self._losses(), self._request()
+        return health, exit_status, scene.notice, shown
 
     def _status(self) -> Status:
         """That of the run on screen or, with none, of the source or of the last run heard."""
@@ -28,15 +29,23 @@ class StatusLine(Pane):
         status = statuses.get(run) or Status(run=run, state="live" if scene.track else "waiting")
         return replace(status, state="ended") if scene.feed.finished else status
 
-    def _losses(self) -> tuple[int, int, int]:
-        """Frames dropped, skipped and invalid. A recording has them in its readings only."""
+    def _losses(self) -> tuple[int, int, int, int]:
+        """Cycles dropped, skipped, invalid and empty. A recording has them in its readings only."""
         status, newest = self._status(), self.scene.track and self.scene.track.newest
         counts: list[Status | Reading] = [status, newest] if newest else [status]
         return (
             max(one.dropped for one in counts),
             max(one.skipped for one in counts),
             max(one.invalid for one in counts),
+            max(one.empty for one in counts),
         )
+
+    def _request(self) -> str | None:
+        """The request under the cursor, where others have run beside it unseen."""
+        track = self.scene.track
+        if track is None or not track.follower.crowded or self.scene.view == "overview":
+            return None
+        return track.request_at(self.scene.playhead.cycle)[0]
 
     def draw(self, width: int, height: int) -> list[Line]:
         look, scene, on = self.look, self.scene, Ink.PANEL
@@ -74,7 +83,9 @@ class StatusLine(Pane):
         if scene.track:  # Until then the waiting view has the notes.
             notes = [one.note for one in (scene.store.statuses.get(""), status) if one]
             facts += [(note, Ink.WARNING) for note in dict.fromkeys(notes) if note]
-        losses = zip(self._losses(), ("dropped", "skipped", "invalid"), strict=True)
+        if request := self._request():
+            facts.append((f"one request of several: {request}", Ink.TEXT))
+        losses = zip(self._losses(), ("dropped", "skipped", "invalid", "empty"), strict=True)
         return facts + [(f"{count:,} {name}", Ink.WARNING) for count, name in losses if count]
 
     def _routine(self, status: Status) -> list[str]:

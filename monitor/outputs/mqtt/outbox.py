@@ -90,6 +90,7 @@ class Outbox:
                 case Estimates() if len(self._estimates) < MAX_STREAMS:
                     self._estimates[record.stream, record.kind] = record
                 case Transition() | Event():
+                    self._level_due |= isinstance(record, Transition) and record.request is not None
                     full = len(self._backlog) == self._backlog.maxlen
                     self._overflow += full
                     self._backlog.append(_unique(record) if isinstance(record, Event) else record)
@@ -153,7 +154,7 @@ class Outbox:
         if len(self._streams) > MAX_STREAMS:
             del self._streams[next(iter(self._streams))]
         if isinstance(record, Reading):
-            self._level_due |= throttle.newest is None or throttle.newest.level != record.level
+            self._level_due |= _changes_level(throttle.newest, record)
             self._fresh = True
         throttle.add(record)
 
@@ -206,6 +207,14 @@ class Outbox:
             method=self._settings.method,
             levels=self._settings.levels,
         )
+
+
+def _changes_level(newest: Reading | None, reading: Reading) -> bool:
+    """Requests that take turns at different levels change nothing; one that begins may."""
+    if newest is None:
+        return True
+    succeeds = reading.request == newest.request or reading.dphi_dcycle is None
+    return succeeds and reading.level != newest.level
 
 
 def _unique(event: Event) -> UniqueEvent:

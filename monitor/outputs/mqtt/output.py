@@ -36,6 +36,7 @@ _PLAIN_EVENTS = frozenset(
         "recording_behind",
         "recording_stopped",
         "tensorboard",
+        "too_many_requests",
     }
 )
 

@@ -1,14 +1,16 @@
-"""Thins one stream's readings to a rate."""
+"""Thins one stream's readings to a rate, which its requests share."""
 
 import math
 from collections import deque
 
 from msgspec.structs import replace
 
+from monitor.lru import remember
 from monitor.records import Reading, Scalars
 from monitor.scalars import join_scalars
 
 _MOST_WAITING = 16
+_MOST_REQUESTS = 256
 
 
 class Throttle:
@@ -25,6 +27,8 @@ class Throttle:
         self._due = -math.inf
         self._gaps: deque[int] = deque(maxlen=_MOST_WAITING)
         """The cycles with a gap before them, until a reading that leaves has reported it."""
+        self._owed: dict[str | None, bool] = {}
+        """For each recent request, whether there has been a gap since its last reading left."""
 
     def add(self, record: Reading | Scalars) -> None:
         if isinstance(record, Reading):
@@ -62,8 +66,10 @@ class Throttle:
     def _with_gap(self, reading: Reading) -> Reading:
         while self._gaps and self._gaps[0] <= reading.cycle:
             self._gaps.popleft()
-            reading = replace(reading, gap=True)
-        return reading
+            self._owed = dict.fromkeys([*self._owed, reading.request], True)
+        gap = self._owed.get(reading.request)
+        remember(self._owed, reading.request, False, _MOST_REQUESTS)
+        return replace(reading, gap=True) if gap else reading
 
 
 def _replaces(later: Reading | Scalars, earlier: Reading | Scalars) -> bool:

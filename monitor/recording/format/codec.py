@@ -55,6 +55,7 @@ class Topic(IntEnum):
     ESTIMATES = 9
     MARKS = 10
     REQUEST_ENDS = 11
+    REQUEST_KEYFRAMES = 12
 
 
 _JSON: dict[Topic, type[Stamped]] = {
@@ -69,7 +70,7 @@ _JSON: dict[Topic, type[Stamped]] = {
 _JSON_TOPICS = {kind: topic for topic, kind in _JSON.items()}
 _JSON_DECODERS = {int(topic): msgspec.json.Decoder(kind) for topic, kind in _JSON.items()}
 
-FRAMES = frozenset({Topic.FRAMES, Topic.KEYFRAMES})
+FRAMES = frozenset({Topic.FRAMES, Topic.KEYFRAMES, Topic.REQUEST_KEYFRAMES})
 DETAILS = frozenset({Topic.DETAILS})
 RECORDS = frozenset(_JSON)
 LANES = FRAMES, DETAILS, RECORDS
@@ -120,7 +121,8 @@ def encode(item: Stored) -> tuple[Topic, list[Buffer]]:
     """The channel for `item`, and its message in pieces."""
     match item:
         case Keyframe():
-            return Topic.KEYFRAMES, _pack_frame(item.frame, msgspec.json.encode(item.state))
+            topic = Topic.KEYFRAMES if item.seekable else Topic.REQUEST_KEYFRAMES
+            return topic, _pack_frame(item.frame, msgspec.json.encode(item.state))
         case Frame():
             return Topic.FRAMES, _pack_frame(item, b"")
         case Details():
@@ -136,7 +138,7 @@ def decode(topic: int, data: memoryview) -> Stored | None:
             return _within_bounds(decoder.decode(data))
         if topic == Topic.DETAILS:
             return _unpack_detail(_DETAIL_DECODER.decode(data))
-        return _unpack_frame(data, keyframe=topic == Topic.KEYFRAMES)
+        return _unpack_frame(data, topic)
     except (MonitorError, msgspec.DecodeError, ValueError, RecursionError, struct.error):
         return None
 
@@ -157,16 +159,17 @@ def _pack_frame(frame: Frame, state: bytes) -> list[Buffer]:
     return [_FRAME.pack(len(header), len(state)), header, state, payload]
 
 
-def _unpack_frame(data: memoryview, keyframe: bool) -> Frame | Keyframe | None:
+def _unpack_frame(data: memoryview, topic: int) -> Frame | Keyframe | None:
     header_size, state_size = _FRAME.unpack_from(data)
     state_at = _FRAME.size + header_size
     payload_at = state_at + state_size
     frame = wire.decode([data[_FRAME.size : state_at], data[payload_at:]])
     if not isinstance(frame, Frame):
         return None
-    if keyframe:
-        return Keyframe(frame, msgspec.json.decode(data[state_at:payload_at], type=dict[str, Any]))
-    return frame
+    if topic == Topic.FRAMES:
+        return frame
+    state = msgspec.json.decode(data[state_at:payload_at], type=dict[str, Any])
+    return Keyframe(frame, state, seekable=topic == Topic.KEYFRAMES)
 
 
 def _pack_detail(details: Details) -> bytes:

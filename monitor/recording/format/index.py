@@ -21,7 +21,7 @@ PAGE_NAME = "phi-monitor/index"
 T = TypeVar("T")
 
 
-class Track(Struct, gc=False):
+class IndexTrack(Struct, gc=False):
     """The messages of one stream on one channel, within one page."""
 
     run: str
@@ -57,7 +57,7 @@ class _Heading(Struct):
     start: int
     """It covers the chunks from here to itself."""
     manifest: Manifest
-    tracks: list[Track]
+    tracks: list[IndexTrack]
 
 
 class _Rows(Struct):
@@ -69,7 +69,7 @@ class PageBuilder:
 
     def __init__(self, start: int) -> None:
         self.start = start
-        self.tracks: list[Track] = []
+        self.tracks: list[IndexTrack] = []
         self.rows: list[Row] = []
         self._newest: dict[tuple[StreamKey, int], Row] = {}
 
@@ -80,7 +80,7 @@ class PageBuilder:
             row = self._newest[key, channel] = Row(number, offset, cycle, cycle, time)
             self.rows.append(row)
         if row.track == len(self.tracks):
-            self.tracks.append(Track(*key, channel, cycle, cycle, time, time))
+            self.tracks.append(IndexTrack(*key, channel, cycle, cycle, time, time))
         track = self.tracks[row.track]
         for each in (row, track):
             each.first, each.last, each.ends = min(each.first, cycle), max(each.last, cycle), time
@@ -96,7 +96,7 @@ class Page(NamedTuple):
 
     start: int
     stop: int
-    tracks: list[Track]
+    tracks: list[IndexTrack]
     scanned: list[Row] | None = None
     """The rows, where the file has no page at `stop` to read them from."""
 

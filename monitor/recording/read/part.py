@@ -12,11 +12,13 @@ from msgspec.structs import replace
 
 from monitor.config import Settings, with_overrides
 from monitor.errors import ConfigError, RecordingError
+from monitor.lru import remember
 from monitor.recording.format import codec
 from monitor.recording.format.codec import LANES, Manifest, Stored, Topic
 from monitor.recording.format.container import MAGIC, PROFILE
-from monitor.recording.format.index import Row, Survey, Track, parse
+from monitor.recording.format.index import IndexTrack, Row, Survey, parse
 from monitor.recording.format.salvage import Container, messages
+from monitor.recording.read.gaps import MOST_REQUESTS
 from monitor.recording.write.files import is_being_written
 from monitor.records import Keyframe, Reading, StreamKey
 
@@ -60,7 +62,7 @@ class Part:
             self._found_damage(offset)
 
     @property
-    def tracks(self) -> Iterator[Track]:
+    def tracks(self) -> Iterator[IndexTrack]:
         return (track for page in self._pages for track in page.tracks)
 
     def relabel(self, label: str) -> None:
@@ -83,10 +85,10 @@ class Part:
     ) -> Iterator[Timed]:
         """The items of one stream and lane from cycle `first` to `last`."""
 
-        def overlaps(span: Track | Row) -> bool:
+        def overlaps(span: IndexTrack | Row) -> bool:
             return span.first <= last and first <= span.last
 
-        def wanted(track: Track) -> bool:
+        def wanted(track: IndexTrack) -> bool:
             return track.channel in topics and overlaps(track) and track.key == key
 
         for offset in self._offsets(wanted, overlaps, backwards):
@@ -108,17 +110,17 @@ class Part:
                 progress(offset / self.size)
 
     def _in_order(self, topics: frozenset[int], since: int) -> Iterator[Timed]:
-        before: dict[tuple[str, str], tuple[int, int]] = {}
+        before: dict[tuple[StreamKey, str | None], tuple[int, int]] = {}
         for offset in self._offsets(
             lambda track: track.channel in topics and track.ends >= since,
             lambda row: row.ends >= since,
         ):
             for time, item in self._chunk(offset, topics):
                 if isinstance(item, Reading):
-                    stream = item.stream, item.producer
-                    if self.damaged and self._lost_since(before.get(stream), item.cycle, offset):
+                    request = item.key, item.request
+                    if self.damaged and self._lost_since(before.get(request), item.cycle, offset):
                         item = replace(item, gap=True)
-                    before[stream] = item.cycle, offset
+                    remember(before, request, (item.cycle, offset), MOST_REQUESTS)
                 if time >= since:
                     yield time, item
 
@@ -129,7 +131,7 @@ class Part:
 
     def _offsets(
         self,
-        track_wanted: Callable[[Track], bool],
+        track_wanted: Callable[[IndexTrack], bool],
         row_wanted: Callable[[Row], bool],
         backwards: bool = False,
     ) -> Iterator[int]:

@@ -17,7 +17,7 @@ from monitor.errors import RecordingError
 from monitor.recording.format import codec
 from monitor.recording.format.codec import Details, Stored, Topic
 from monitor.recording.read.part import Part, Progress, Timed
-from monitor.recording.read.run import Extent, RecordedRun, frame_of, gather
+from monitor.recording.read.run import Extent, RecordedRun, gather
 from monitor.recording.read.tables import flatten
 from monitor.records import (
     Block,
@@ -28,6 +28,7 @@ from monitor.records import (
     Mark,
     Reading,
     Record,
+    RequestEnd,
     Stamped,
     StreamKey,
     Transition,
@@ -38,7 +39,7 @@ from monitor.window import Assembler, shrink
 _LOG = logging.getLogger("monitor")
 
 S = TypeVar("S", bound=Stamped)
-Stream = str | StreamKey | None
+StreamChoice = str | StreamKey | None
 """A stream's name, its key where several runs have that name, or None for any."""
 Table = Literal["readings", "transitions", "events", "marks"]
 
@@ -109,28 +110,30 @@ class Recording:
         topics = codec.RECORDS | codec.DETAILS if detail else codec.RECORDS
         return join_scalars(as_records(self.items(topics)))
 
-    def readings(self, stream: Stream = None, *, detail: bool = False) -> Iterator[Reading]:
+    def readings(self, stream: StreamChoice = None, *, detail: bool = False) -> Iterator[Reading]:
         """Φ cycle by cycle. With `detail`, each has its values head by head and token by token."""
         topics = {Topic.READINGS, Topic.SCALARS} | (codec.DETAILS if detail else set())
         return self._only(Reading, stream, join_scalars(as_records(self.items(topics))))
 
-    def transitions(self, stream: Stream = None) -> Iterator[Transition]:
+    def transitions(self, stream: StreamChoice = None) -> Iterator[Transition]:
         """The changes of level, each with the step that was logged for its cycle."""
         items = self.items({Topic.READINGS, Topic.TRANSITIONS, Topic.SCALARS})
         return self._only(Transition, stream, join_scalars(as_records(items)))
 
-    def events(self, stream: Stream = None) -> Iterator[Event]:
+    def events(self, stream: StreamChoice = None) -> Iterator[Event]:
         return self._only(Event, stream, self.items({Topic.EVENTS}))
 
-    def estimates(self, stream: Stream = None) -> Iterator[Estimates]:
+    def estimates(self, stream: StreamChoice = None) -> Iterator[Estimates]:
         return self._only(Estimates, stream, self.items({Topic.ESTIMATES}))
 
-    def marks(self, stream: Stream = None) -> Iterator[Mark]:
+    def marks(self, stream: StreamChoice = None) -> Iterator[Mark]:
         return self._only(Mark, stream, self.items({Topic.MARKS}))
 
-    def rows(self, table: Table = "readings", stream: Stream = None) -> Iterator[dict[str, Any]]:
+    def rows(
+        self, table: Table = "readings", stream: StreamChoice = None
+    ) -> Iterator[dict[str, Any]]:
         """Flat dictionaries, a column for each scalar: `pandas.DataFrame(recording.rows())`."""
-        tables: dict[str, Callable[[Stream], Iterator[Stamped]]] = {
+        tables: dict[str, Callable[[StreamChoice], Iterator[Stamped]]] = {
             "readings": self.readings,
             "transitions": self.transitions,
             "events": self.events,
@@ -140,48 +143,58 @@ class Recording:
             raise RecordingError(f"there is no table {table!r}; choose from {', '.join(tables)}")
         return map(flatten, tables[table](stream))
 
-    def details(self, first: int, last: int, stream: Stream = None) -> dict[int, Detail]:
-        """The details of cycles `first` to `last`, inclusive, by cycle."""
+    def details(
+        self, first: int, last: int, stream: StreamChoice = None, *, request: str | None = None
+    ) -> dict[int, Detail]:
+        """The details of cycles `first` to `last`, inclusive, by cycle; of any request, or one."""
         key = self.key_of(stream)
-        return self.run_of(key).details(key, first, last)
+        found: dict[int, list[Details]] = defaultdict(list)
+        for item in self.run_of(key).stored_details(key, first, last):
+            if request in (None, item.request):
+                found[item.cycle].append(item)
+        return {cycle: self._sole(found[cycle]).detail for cycle in sorted(found)}
 
-    def frames(self, stream: Stream = None) -> Iterator[Frame]:
+    def frames(self, stream: StreamChoice = None) -> Iterator[Frame]:
         """Every frame, measured or not, with its whole windows at the size they were measured."""
         self.require_maps()
-        assemblers: dict[StreamKey, Assembler] = defaultdict(Assembler)
-        windows = {key: run.settings.window for run in self.runs for key in run.extents}
-        frames = self._only(Frame, stream, map(frame_of, self.items(codec.FRAMES)))
-        return (shrink(assemblers[each.key].add(each), windows.get(each.key)) for each in frames)
+        items = map(codec.stamp_of, self.items(codec.FRAMES | {Topic.REQUEST_ENDS}))
+        return self._widened(self._only(Stamped, stream, items))
 
-    def window(self, cycle: int, stream: Stream = None) -> Block:
+    def window(
+        self, cycle: int, stream: StreamChoice = None, *, request: str | None = None
+    ) -> Block:
         """The window that a cycle was measured on, with its tokens and their positions."""
         self.require_maps()
         key = self.key_of(stream)
         run = self.run_of(key)
-        if block := run.window(key, cycle):
+        frames = [f for f in run.stored_frames(key, cycle, cycle) if request in (None, f.request)]
+        if frames and (block := run.window(key, cycle, self._sole(frames).request)):
             return block
         first, last, _ = run.extents[key]
+        whose = "" if request is None else f" in request {request!r}"
         raise RecordingError(
-            f"{self.name} has no maps of cycle {cycle}: it holds cycles {first} to {last}, "
+            f"{self.name} has no maps of cycle {cycle}{whose}: it holds cycles {first} to {last}, "
             "less any that were not captured or are damaged"
         )
 
-    def maps(self, cycle: int, stream: Stream = None) -> NDArray[np.float32]:
+    def maps(
+        self, cycle: int, stream: StreamChoice = None, *, request: str | None = None
+    ) -> NDArray[np.float32]:
         """[heads, tokens, tokens]: the attention that a cycle was measured on."""
-        return self.window(cycle, stream).rows.astype(np.float32)
+        return self.window(cycle, stream, request=request).rows.astype(np.float32)
 
     def items(self, topics: Collection[int]) -> Iterator[Stored]:
         """What was written to `topics`, as it was written. Different runs start together."""
         return interleave((run.begins, run.items(topics)) for run in self.runs)
 
-    def keys_of(self, stream: Stream) -> list[StreamKey]:
+    def keys_of(self, stream: StreamChoice) -> list[StreamKey]:
         keys = [key for key in self.extents if stream in (None, key, key.stream)]
         if stream is not None and not keys:
             names = ", ".join(dict.fromkeys(repr(key.stream) for key in self.extents))
             raise RecordingError(f"{self.name} has no stream {stream!r}, only {names}")
         return keys
 
-    def key_of(self, stream: Stream) -> StreamKey:
+    def key_of(self, stream: StreamChoice) -> StreamKey:
         """The one stream that `stream` names."""
         keys = self.keys_of(stream)
         if len(keys) == 1:
@@ -205,11 +218,31 @@ class Recording:
                 why = ": it was made with --record-readings-only" * part.manifest.readings_only
                 raise RecordingError(f"{part.path} holds no attention maps{why}")
 
-    def _only(self, kind: type[S], stream: Stream, items: Iterable[object]) -> Iterator[S]:
+    def _only(self, kind: type[S], stream: StreamChoice, items: Iterable[object]) -> Iterator[S]:
         keys = None if stream is None else set(self.keys_of(stream))
         return (
             item for item in items if isinstance(item, kind) and (keys is None or item.key in keys)
         )
+
+    def _widened(self, items: Iterable[Stamped]) -> Iterator[Frame]:
+        assemblers: dict[StreamKey, Assembler] = defaultdict(Assembler)
+        windows = {key: run.settings.window for run in self.runs for key in run.extents}
+        for item in items:
+            if isinstance(item, RequestEnd):
+                assemblers[item.key].end(item.request)
+            elif isinstance(item, Frame):
+                yield shrink(assemblers[item.key].add(item), windows.get(item.key))
+
+    def _sole(self, items: list[S]) -> S:
+        """The first of one cycle's `items`, provided that they are all of one request."""
+        requests = list(dict.fromkeys(item.request for item in items))
+        if len(requests) > 1:
+            names = ", ".join(map(repr, requests[:8])) + ", …" * (len(requests) > 8)
+            raise RecordingError(
+                f"cycle {items[0].cycle} of {self.name} has {len(requests)} requests ({names}); "
+                "choose one with request="
+            )
+        return items[0]
 
     def _note(self, problem: str) -> None:
         problem = problem.encode(errors="replace").decode()  # A file's name may not be text.
@@ -234,7 +267,7 @@ def as_records(items: Iterable[Stored]) -> Iterator[Record]:
             held[item.key] = item
         elif held and isinstance(item, Reading):
             details = held.pop(item.key, None)
-            matches = details is not None and details.cycle == item.cycle
+            matches = details and (details.cycle, details.request) == (item.cycle, item.request)
             yield replace(item, detail=details.detail) if details and matches else item
         elif isinstance(item, Record):
             yield item

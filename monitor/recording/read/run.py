@@ -1,5 +1,6 @@
 """Files that play as one: the parts of a split, or several recordings of the same process."""
 
+import heapq
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, islice, pairwise
@@ -11,13 +12,25 @@ from msgspec.structs import replace
 from monitor.errors import RecordingError
 from monitor.recording.format import codec
 from monitor.recording.format.codec import Details, Stored, Topic
-from monitor.recording.format.index import Track
+from monitor.recording.format.index import IndexTrack
+from monitor.recording.read.gaps import Gaps
 from monitor.recording.read.marks import load_marks, save_mark
 from monitor.recording.read.part import Part, Timed
-from monitor.records import Block, Detail, Frame, Keyframe, Mark, Reading, Stamped, StreamKey
+from monitor.records import (
+    Block,
+    Detail,
+    Frame,
+    Keyframe,
+    Mark,
+    Reading,
+    RequestEnd,
+    Stamped,
+    StreamKey,
+)
 from monitor.window import Assembler, assemble, shrink
 
 _READINGS = frozenset({Topic.READINGS})
+_READINGS_AND_ENDS = _READINGS | {Topic.REQUEST_ENDS}
 _KEYFRAMES = frozenset({Topic.KEYFRAMES})
 _CYCLES = codec.FRAMES | {Topic.READINGS, Topic.ESTIMATES}
 _LAST_CYCLE = 2**63
@@ -52,7 +65,7 @@ class RecordedRun:
                 self._resumptions |= _openings(after, self.extents)
 
     @property
-    def tracks(self) -> Iterator[Track]:
+    def tracks(self) -> Iterator[IndexTrack]:
         return (track for part in self.parts for track in part.tracks)
 
     @property
@@ -74,7 +87,7 @@ class RecordedRun:
         """What was written to `topics` from the log time `since` on, with the marks made since."""
         items: Iterator[Timed] = chain.from_iterable(p.items(topics, since) for p in self.parts)
         if self._resumptions:
-            items = ((time, self._with_gap(item)) for time, item in items)
+            items = self._with_gaps(items)
         return self._with_marks(items, since) if self._marks and Topic.MARKS in topics else items
 
     def resumes_at(self, item: Stamped) -> bool:
@@ -82,14 +95,13 @@ class RecordedRun:
         return (item.stream, item.producer, item.cycle) in self._resumptions
 
     def with_lead_in(self, topics: Collection[int], since: int) -> Iterator[Timed]:
-        """`items`, after each stream's frames from its last keyframe before `since`."""
+        """`items`, after each stream's frames and ends from its last keyframe before `since`."""
         tracks = (track for track in self.tracks if track.channel in codec.FRAMES)
         keys = {track.key for track in tracks if track.ends >= since}
         starts = {key: self._keyframe_before(key, since) for key in keys}
         for time, item in self.items(topics, min(starts.values(), default=since)):
-            if time >= since or (
-                isinstance(item, Frame | Keyframe) and time >= starts.get(frame_of(item).key, since)
-            ):
+            leads_in = isinstance(item, Frame | Keyframe | RequestEnd)
+            if time >= since or (leads_in and time >= starts.get(codec.stamp_of(item).key, since)):
                 yield time, item
 
     def time_of(self, key: StreamKey, cycle: int) -> int | None:
@@ -97,48 +109,65 @@ class RecordedRun:
         lanes = (self._find(each, key, cycle, _LAST_CYCLE) for each in (codec.FRAMES, _READINGS))
         return min((time for lane in lanes for time, _ in islice(lane, 1)), default=None)
 
-    def details(self, key: StreamKey, first: int, last: int) -> dict[int, Detail]:
+    def stored_details(self, key: StreamKey, first: int, last: int) -> Iterator[Details]:
+        """Those of every request."""
         found = (item for _, item in self._find(codec.DETAILS, key, first, last))
-        return {item.cycle: item.detail for item in found if isinstance(item, Details)}
+        return (item for item in found if isinstance(item, Details))
+
+    def details(
+        self, key: StreamKey, first: int, last: int, request: str | None
+    ) -> dict[int, Detail]:
+        found = self.stored_details(key, first, last)
+        return {item.cycle: item.detail for item in found if item.request == request}
 
     def first_detail(self, key: StreamKey) -> Detail | None:
-        found = (item for _, item in self._find(codec.DETAILS, key, 0, _LAST_CYCLE))
-        return next((item.detail for item in found if isinstance(item, Details)), None)
+        return next((item.detail for item in self.stored_details(key, 0, _LAST_CYCLE)), None)
 
-    def reading(self, key: StreamKey, cycle: int) -> Reading | None:
+    def reading(self, key: StreamKey, cycle: int, request: str | None) -> Reading | None:
         found = (item for _, item in self._find(_READINGS, key, cycle, cycle))
-        return next((item for item in found if isinstance(item, Reading)), None)
+        return next((i for i in found if isinstance(i, Reading) and i.request == request), None)
 
-    def whole_frame(self, key: StreamKey, cycle: int) -> Frame | None:
-        """A cycle's frame, widened with the rows before it that survive."""
-        needed: list[Frame] = []
-        for _, item in self._find(codec.FRAMES, key, 0, cycle, backwards=True):
-            frame = frame_of(item)
-            if frame.cycle == cycle:
-                needed.clear()  # Of two frames that claim one cycle, the first was measured.
-            elif not needed:
-                return None
-            needed.append(frame)
-            if _reaches_back(frame, needed[0]):
+    def whole_frame(self, key: StreamKey, cycle: int, request: str | None) -> Frame | None:
+        """A request's frame of one cycle, widened with the rows before it that survive."""
+        # Of two frames that claim one cycle, the first was measured.
+        found = self.stored_frames(key, cycle, cycle)
+        if (newest := next((frame for frame in found if frame.request == request), None)) is None:
+            return None
+        needed = [newest]
+        earlier = self._find(codec.FRAMES, key, 0, cycle - 1, backwards=True)
+        while not _reaches_back(needed[-1], newest):
+            follows = needed[-1].follows
+            frames = (frame_of(item) for _, item in earlier)
+            frame = next((frame for frame in frames if frame.seq <= follows), None)
+            if frame is None or (frame.seq, frame.request) != (follows, request):
                 break
+            needed.append(frame)
         return assemble(reversed(needed))
 
-    def window(self, key: StreamKey, cycle: int) -> Block | None:
-        frame = self.whole_frame(key, cycle)
-        return as_measured(frame, self.settings.window, self.reading(key, cycle))
+    def window(self, key: StreamKey, cycle: int, request: str | None) -> Block | None:
+        frame = self.whole_frame(key, cycle, request)
+        return as_measured(frame, self.settings.window, self.reading(key, cycle, request))
 
     def stored_frames(
         self, key: StreamKey, first: int = 0, last: int = _LAST_CYCLE
     ) -> Iterator[Frame]:
         return (frame_of(item) for _, item in self._find(codec.FRAMES, key, first, last))
 
-    def frames(self, key: StreamKey, first: int, last: int) -> Iterator[Frame]:
-        """The frames of cycles `first` to `last`, whole and at the size they were measured."""
-        assembler = Assembler()
-        for index, frame in enumerate(self.stored_frames(key, first, last)):
-            if index == 0:
-                frame = self.whole_frame(key, frame.cycle) or frame
-            yield shrink(assembler.add(frame), self.settings.window)
+    def windows(self, key: StreamKey, first: int, last: int) -> Iterator[Block | None]:
+        """For each reading of cycles `first` to `last`, its window, if the files still hold it."""
+        assembler, whole = Assembler(), None
+        lanes = (self._find(lane, key, first, last) for lane in (codec.FRAMES, _READINGS_AND_ENDS))
+        for _, item in heapq.merge(*lanes, key=itemgetter(0)):
+            if isinstance(item, RequestEnd):
+                assembler.end(item.request)
+            elif isinstance(item, Reading):
+                own = whole and (whole.cycle, whole.request) == (item.cycle, item.request)
+                yield as_measured(whole, None, item) if own else None
+            else:
+                frame = frame_of(item)
+                if not (assembler.continues(frame) or all(block.whole for block in frame.blocks)):
+                    frame = self.whole_frame(key, frame.cycle, frame.request) or frame
+                whole = assembler.add(frame)
 
     def mark(self, mark: Mark) -> None:
         """Save a mark for the next time that these files are opened."""
@@ -148,9 +177,12 @@ class RecordedRun:
 
         save_mark(next(filter(holds, self.parts), self.parts[-1]).path, mark)
 
-    def _with_gap(self, item: Stored) -> Stored:
-        resumes = isinstance(item, Reading) and self.resumes_at(item)
-        return replace(item, gap=True) if resumes else item
+    def _with_gaps(self, items: Iterator[Timed]) -> Iterator[Timed]:
+        gaps = Gaps()
+        for time, item in items:
+            if isinstance(item, Reading):
+                item = gaps.mark(item, resumes=self.resumes_at(item))
+            yield time, item
 
     def _find(
         self, topics: frozenset[int], key: StreamKey, first: int, last: int, backwards: bool = False

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from monitor.recording.read.part import Progress
-from monitor.recording.read.recording import Recording, Stream
+from monitor.recording.read.recording import Recording, StreamChoice
 from monitor.records import Reading, Record, Stamped
 
 
@@ -13,7 +13,7 @@ class Selection:
     """Part of a recording. `progress` hears how far each pass over it has got."""
 
     recording: Recording
-    stream: Stream = None
+    stream: StreamChoice = None
     cycles: range = range(2**63 - 1)
     progress: Progress = lambda share: None
 

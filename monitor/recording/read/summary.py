@@ -46,6 +46,7 @@ class StreamSummary(Struct, kw_only=True):
     dropped: int = 0
     skipped: int = 0
     invalid: int = 0
+    empty: int = 0
     scalars: set[str] = field(default_factory=set)
 
 
@@ -93,10 +94,10 @@ def summarise(selection: Selection) -> Summary:
 
 def _add(stream: StreamSummary, reading: Reading, began: float) -> None:
     stream.readings += 1
-    stream.seconds = reading.time - began
+    stream.seconds = max(stream.seconds, reading.time - began)
     stream.tokens = max(stream.tokens, reading.tokens)
     stream.dropped, stream.skipped = reading.dropped, reading.skipped
-    stream.invalid = reading.invalid
+    stream.invalid, stream.empty = reading.invalid, reading.empty
     stream.scalars.update(reading.scalars)
     if reading.warming:
         return

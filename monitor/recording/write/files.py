@@ -24,7 +24,7 @@ PAGE_BYTES = 32 << 20
 PAGE_ROWS = 2048
 
 
-class Entry(NamedTuple):
+class ChunkEntry(NamedTuple):
     """A message, and the cycle that the index files it under."""
 
     message: Message
@@ -95,7 +95,7 @@ class FileWriter:
     def size(self) -> int:
         return self._container.size
 
-    def add_chunk(self, entries: Sequence[Entry]) -> None:
+    def add_chunk(self, entries: Sequence[ChunkEntry]) -> None:
         offset = self._container.add_chunk([entry.message for entry in entries])
         for message, key, cycle in entries:
             self._page.add(offset, message.channel, message.time, key, cycle)

@@ -20,7 +20,7 @@ from monitor.recording.format.codec import Details, Manifest, Stored
 from monitor.recording.format.container import Message
 from monitor.recording.read.part import Part
 from monitor.recording.write.files import (
-    Entry,
+    ChunkEntry,
     check_free_to_write,
     check_room,
     is_being_written,
@@ -41,6 +41,7 @@ from monitor.records import (
 from monitor.source import RecordingState
 
 KEYFRAME_EVERY = 256
+"""A stream's frames for each keyframe, whether of the stream or of one of its requests."""
 _MOST_EARLY = 256
 
 
@@ -70,7 +71,8 @@ class Recorder:
         )
         self._readings_only, self._split_bytes, self._emit = readings_only, split_bytes, emit
         self._lock = threading.Lock()
-        self._since_keyframe: dict[StreamKey, int] = {}
+        self._until_keyframe: dict[StreamKey, int] = {}
+        self._until_split = 0
         self._early: deque[Stamped] | None = deque(maxlen=_MOST_EARLY)
         self._latest = Stamped(run="", stream="", cycle=0, time=0.0)
         self._epoch = time.time_ns() - time.monotonic_ns()
@@ -84,11 +86,11 @@ class Recorder:
         return self._writer.state
 
     def needs_keyframe(self, key: StreamKey) -> bool:
-        """Whether this stream's next frame should be written as a `Keyframe`."""
+        """Whether this stream's next frame should be written as a seekable `Keyframe`."""
         if self._readings_only or self.state is None:
             return False
         self._split_next = self._is_full()
-        return self._split_next or self._since_keyframe.get(key, KEYFRAME_EVERY) >= KEYFRAME_EVERY
+        return self._split_next or self._until_keyframe.get(key, 0) <= 0
 
     def write(self, item: Frame | Keyframe | Record) -> None:
         """Take one item. A disk that is behind slows the caller; one that hangs loses items."""
@@ -104,7 +106,7 @@ class Recorder:
                 self._take(item)
             else:
                 self._shedding = True
-                self._since_keyframe.pop(self._latest.key, None)
+                self._until_keyframe.pop(self._latest.key, None)
             began_shedding = self._shedding and not was_shedding
         if began_shedding:
             message = (
@@ -118,7 +120,7 @@ class Recorder:
 
     def _forget(self, run: str) -> None:
         with self._lock:
-            self._since_keyframe = {k: n for k, n in self._since_keyframe.items() if k.run != run}
+            self._until_keyframe = {k: n for k, n in self._until_keyframe.items() if k.run != run}
 
     def _take(self, item: Stored) -> None:
         if self._early is not None:
@@ -132,15 +134,25 @@ class Recorder:
         elif self._starts_a_part(item):
             self._writer.put(NEXT_PART)
             self._split_next = False
-            self._since_keyframe.clear()
-        if isinstance(item, Keyframe):
-            self._since_keyframe[item.frame.key] = 1
-        elif isinstance(item, Frame) and item.key in self._since_keyframe:
-            self._since_keyframe[item.key] += 1
+            self._until_keyframe.clear()
+        if isinstance(item, Frame | Keyframe):
+            self._count(item)
         elif isinstance(item, Reading) and item.detail is not None:
             self._put(Details(**item.stamp(), detail=item.detail))
             item = item.brief()
         self._put(item)
+
+    def _count(self, item: Frame | Keyframe) -> None:
+        """Bring the next keyframe and the next split one frame nearer, or put them off."""
+        key = codec.stamp_of(item).key
+        if isinstance(item, Frame):
+            self._until_split = max(0, self._until_split - 1)
+        elif item.seekable:
+            self._until_keyframe[key] = 0
+        else:  # Otherwise small parts would hold nothing but each request's keyframe.
+            self._until_split += KEYFRAME_EVERY // 8
+        if key in self._until_keyframe:
+            self._until_keyframe[key] += KEYFRAME_EVERY * isinstance(item, Keyframe) - 1
 
     def _put(self, item: Stored) -> None:
         stamp = codec.stamp_of(item)
@@ -151,7 +163,7 @@ class Recorder:
         # No two messages share a time, so sorting by it restores the order across lanes.
         self._time = max(self._time + 1, self._epoch + time.monotonic_ns())
         message = Message(int(topic), stamp.cycle & 0xFFFFFFFF, self._time, parts)
-        self._writer.put(Entry(message, stamp.key, stamp.cycle))
+        self._writer.put(ChunkEntry(message, stamp.key, stamp.cycle))
 
     def _starts_a_part(self, item: Stored) -> bool:
         """A part starts with a cycle, and only once its caller has been asked for a keyframe."""
@@ -160,14 +172,16 @@ class Recorder:
         return self._split_next and isinstance(item, Frame | Keyframe)
 
     def _is_full(self) -> bool:
-        return self._split_bytes is not None and self._writer.expected_size >= self._split_bytes
+        if self._split_bytes is None or self._until_split:
+            return False
+        return self._writer.expected_size >= self._split_bytes
 
     def _stopped(self, cause: str) -> None:
         message = f"recording stopped: {cause}. Measuring goes on."
         self._emit(replace(self._event("recording_stopped", message), severity="error"))
 
     def _event(self, kind: str, message: str) -> Event:
-        return Event(**replace(self._latest, stream="").stamp(), kind=kind, message=message)
+        return Event(**self._latest.run_stamp(), kind=kind, message=message)
 
 
 def _checked(path: Path, force: bool, splitting: bool) -> Path:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from monitor.errors import RecordingError
 from monitor.recording.format.codec import LANES, Manifest
-from monitor.recording.write.files import Entry, FileWriter, check_room, part_path
+from monitor.recording.write.files import ChunkEntry, FileWriter, check_room, part_path
 from monitor.source import RecordingState
 
 NEXT_PART: Final = None
@@ -43,7 +43,7 @@ class WriterThread:
         self.state: RecordingState | None = RecordingState(path, 0, 0.0)
         self._path, self._manifest, self._force, self._stopped = path, manifest, force, stopped
         self._changed = threading.Condition()
-        self._queue: deque[Entry | None] = deque()
+        self._queue: deque[ChunkEntry | None] = deque()
         self._backlog = self._largest = 0
         self._closing = False
         self._taken = 0  # Bytes put since the part began, before compression.
@@ -51,7 +51,7 @@ class WriterThread:
         # The rest belongs to the thread.
         self._superseded = superseded
         self._file: FileWriter | None = None
-        self._lanes: list[list[Entry]] = [[] for _ in LANES]
+        self._lanes: list[list[ChunkEntry]] = [[] for _ in LANES]
         self._lane_bytes = [0] * len(LANES)
         self._compressed = self._uncompressed = 0
         self._history = deque([(time.monotonic(), 0)])
@@ -73,7 +73,7 @@ class WriterThread:
                 lambda: self._backlog < limit or self._closing, PATIENCE_SECONDS if wait else 0
             )
 
-    def put(self, entry: Entry | None) -> None:
+    def put(self, entry: ChunkEntry | None) -> None:
         size = entry.message.size if entry else 0
         self._taken = self._taken + size if entry else 0
         self._largest = max(self._largest, size)
@@ -131,7 +131,7 @@ class WriterThread:
     def _has_work(self) -> bool:
         return self._closing or self._backlog >= CHUNK_BYTES[0]
 
-    def _add(self, entry: Entry | None) -> None:
+    def _add(self, entry: ChunkEntry | None) -> None:
         if entry is NEXT_PART:
             self._finish()
             self._manifest = replace(self._manifest, part=self._manifest.part + 1)

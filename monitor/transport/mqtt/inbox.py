@@ -41,7 +41,7 @@ class Inbox:
         self._ready = threading.Condition()
         self._queue: deque[tuple[Record, int]] = deque()
         self._queued = 0
-        self._details: deque[tuple[StreamKey, int, Detail, int]] = deque()
+        self._details: deque[tuple[tuple[StreamKey, str | None], int, Detail, int]] = deque()
         self._detail_bytes = 0
         self._runs: dict[str, Roster] = {}
         self._seen: OrderedDict[int, None] = OrderedDict()
@@ -56,10 +56,13 @@ class Inbox:
             self._queued -= sum(size for _, size in taken)
         return [record for record, _ in taken]
 
-    def details(self, key: StreamKey, first: int, last: int) -> dict[int, Detail]:
+    def details(
+        self, key: StreamKey, first: int, last: int, request: str | None = None
+    ) -> dict[int, Detail]:
         with self._ready:
             held = list(self._details)
-        return {at: detail for of, at, detail, _ in held if of == key and first <= at <= last}
+        wanted = key, request
+        return {at: detail for of, at, detail, _ in held if of == wanted and first <= at <= last}
 
     def deliver(self, topic: str, data: bytes, *, retained: bool, now: float) -> None:
         if not data:  # That is how a retained message is cleared.
@@ -149,14 +152,14 @@ class Inbox:
         if reading is None:
             return False
         if reading.detail:
-            self._keep_detail(reading.key, reading.cycle, reading.detail, size)
+            self._keep_detail(reading, reading.detail, size)
         if not self._put(reading.brief(), _RECORD_BYTES if reading.detail else size):
             roster.interrupt()
         return True
 
-    def _keep_detail(self, key: StreamKey, cycle: int, detail: Detail, size: int) -> None:
+    def _keep_detail(self, reading: Reading, detail: Detail, size: int) -> None:
         with self._ready:
-            self._details.append((key, cycle, detail, size))
+            self._details.append(((reading.key, reading.request), reading.cycle, detail, size))
             self._detail_bytes += size
             while self._detail_bytes > DETAIL_BYTES:
                 self._detail_bytes -= self._details.popleft()[-1]

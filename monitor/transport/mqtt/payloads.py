@@ -67,7 +67,7 @@ class UniqueEvent(Event, frozen=True, kw_only=True, tag="event"):
 Payload = Reading | Scalars | Estimates | Transition | UniqueEvent | RunLevel | Presence
 
 
-class Channel(NamedTuple):
+class TopicKind(NamedTuple):
     """A topic's last level, and how it is published."""
 
     name: str
@@ -75,14 +75,14 @@ class Channel(NamedTuple):
     retain: bool = False
 
 
-CHANNELS: dict[type[Payload], Channel] = {
-    Reading: Channel("reading"),
-    Scalars: Channel("scalars"),
-    Estimates: Channel("estimates"),
-    Transition: Channel("transition", qos=1),
-    UniqueEvent: Channel("event", qos=1),
-    RunLevel: Channel("level", qos=1, retain=True),
-    Presence: Channel("status", qos=1, retain=True),
+CHANNELS: dict[type[Payload], TopicKind] = {
+    Reading: TopicKind("reading"),
+    Scalars: TopicKind("scalars"),
+    Estimates: TopicKind("estimates"),
+    Transition: TopicKind("transition", qos=1),
+    UniqueEvent: TopicKind("event", qos=1),
+    RunLevel: TopicKind("level", qos=1, retain=True),
+    Presence: TopicKind("status", qos=1, retain=True),
 }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from monitor.lru import remember
 from monitor.records import Reading, Status, StreamKey
 from monitor.transport.mqtt.payloads import HEARTBEAT, MAX_STREAMS, Presence
 
@@ -12,8 +13,9 @@ SILENCE = 20.0
 """Seconds without a status, after which a run is no longer shown as live."""
 _MISSED_BEATS = 2
 _MOST_CONSUMERS = 256
+_MOST_REQUESTS = 2 * MAX_STREAMS
 _LIVELINESS = ("ended", "stalled", "waiting", "live")
-_COUNTS = ("received", "dropped", "skipped", "invalid")
+_COUNTS = ("received", "dropped", "skipped", "invalid", "empty")
 
 
 class Roster:
@@ -23,25 +25,22 @@ class Roster:
         self.run = run
         self.shown: Status | None = None
         self._consumers: dict[str, tuple[Presence, float]] = {}
-        self._cycles: dict[StreamKey, int] = {}
-        self._broken: set[StreamKey] = set()
+        self._cycles: dict[tuple[StreamKey, str | None], int] = {}
+        self._broken: set[tuple[StreamKey, str | None]] = set()
 
     def admit(self, reading: Reading) -> Reading | None:
-        """The reading as it should be shown, or None if the stream is already past it."""
-        key = reading.key
+        """The reading as it should be shown, or None if its request is already past it."""
+        key = reading.key, reading.request
         if reading.cycle <= self._cycles.get(key, -1):
             return None
-        self._cycles.pop(key, None)
-        self._cycles[key] = reading.cycle
-        if len(self._cycles) > MAX_STREAMS:
-            del self._cycles[next(iter(self._cycles))]
+        remember(self._cycles, key, reading.cycle, _MOST_REQUESTS)
         if key in self._broken:
             self._broken.remove(key)
             return replace(reading, gap=True)
         return reading
 
     def interrupt(self) -> None:
-        """Readings are being missed, so each stream's next one follows a gap."""
+        """Readings are being missed, so each request's next one follows a gap."""
         self._broken = set(self._cycles)
 
     def doubt(self) -> None:

@@ -34,8 +34,10 @@ class MqttSource(Source):
         self.settings = self._inbox.settings
         return records
 
-    def details(self, key: StreamKey, first: int, last: int) -> dict[int, Detail]:
-        return self._inbox.details(key, first, last)
+    def details(
+        self, key: StreamKey, first: int, last: int, request: str | None = None
+    ) -> dict[int, Detail]:
+        return self._inbox.details(key, first, last, request)
 
     def close(self) -> None:
         self._background.stop()

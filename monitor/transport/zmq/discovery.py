@@ -36,7 +36,7 @@ class LiveRun(msgspec.Struct, frozen=True, kw_only=True):
     """The process id of the `run` or `demo` that started it."""
 
 
-class Entry:
+class RunFile:
     """A producer's place in the runtime folder, from now until `remove`."""
 
     def __init__(self, folder: Path, run: LiveRun) -> None:

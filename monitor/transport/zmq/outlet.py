@@ -38,7 +38,7 @@ class Outlet:
             """Readable when a client waits for `admit`."""
             if chosen:
                 self.endpoint = self._bind(chosen)
-            entry = discovery.Entry(folder, _describe(run, producer, self.endpoint))
+            entry = discovery.RunFile(folder, _describe(run, producer, self.endpoint))
             self._stack.callback(entry.remove)
             self._descriptors.append(entry.descriptor)
             self.signal = self._socket.fileno()

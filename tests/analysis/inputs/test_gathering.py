@@ -18,6 +18,7 @@ from tests.analysis.runs import (
     record_measured,
     sharpening,
 )
+from tests.recording.making import generation, serving
 from tests.support import decode_frames, make_frame, make_reading, random_maps
 
 MAPS = sharpening(60)
@@ -158,3 +159,17 @@ def test_a_bad_cycle_is_a_gap(read_array):
 def test_an_array_that_is_not_attention_gets_its_cause(read_array, array, cause):
     with pytest.raises(InputError, match=cause):
         read_array(array)
+
+
+def test_interleaved_requests_are_each_one_stretch_with_their_own_heads_history(tmp_path):
+    (both,) = subjects(record_measured(tmp_path / "both.mcap", serving([50, 50])))
+    alone = [
+        subjects(record_measured(tmp_path / f"{seed}.mcap", generation(50, seed=seed)))[0]
+        for seed in range(2)
+    ]
+    assert both.traces.segments.tolist() == [0] * 43 + [1] * 43
+    assert both.traces.whole.tolist() == [phi for one in alone for phi in one.traces.whole.tolist()]
+    assert both.shifts
+    assert {each.usual for each in both.shifts} == {s.usual for one in alone for s in one.shifts}
+    assert both.shuffled
+    assert any("requests are pooled" in note for note in both.notes)

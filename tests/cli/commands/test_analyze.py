@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from monitor.cli import main
 from tests.analysis.runs import frames_of, record_measured, sharpening
 from tests.measures.processes import overlapping
+from tests.recording.making import serving
 from tests.support import cli
 
 HOSTILE = "</code><script>document.title=1</script>$\\frac$&lt;日本\x1b[2J"
@@ -134,3 +135,11 @@ def test_without_matplotlib_the_summary_works_and_the_page_says_what_to_install(
     assert (
         "phi-monitor[report]" in analyze(table, "-o", table.with_suffix(".html"), status=1).stderr
     )
+
+
+@pytest.mark.parametrize(("lengths", "stretches"), [([50] * 3, 3), ([8] * 40, 40), ([2, 2], 0)])
+def test_a_report_of_many_requests_has_a_stretch_for_each(tmp_path, lengths, stretches):
+    path = record_measured(tmp_path / "run.mcap", serving(lengths))
+    findings = json.loads(analyze(path, "--json", "-o", tmp_path / "report.html").stdout)
+    assert (findings["samples"], findings["stretches"]) == (sum(lengths), stretches)
+    assert "requests are pooled" in (tmp_path / "report.html").read_text()

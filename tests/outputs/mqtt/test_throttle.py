@@ -66,3 +66,13 @@ def test_the_gap_before_a_thinned_reading_is_reported_by_the_next():
         8: True,
         12: False,
     }
+
+
+def test_a_gap_reaches_its_request_though_anothers_reading_leaves_first():
+    throttle, left = Throttle(1), []
+    turns = [["a"], ["a!", "b"], ["a"], ["a"]]
+    for now, names in enumerate(turns):
+        for name in names:
+            throttle.add(make_reading(now, request=name[0], gap="!" in name))
+        left += throttle.take(now)
+    assert [each.gap for each in left if each.request == "a"] == [False, True, False]

@@ -185,3 +185,19 @@ def test_any_damage_to_a_message_is_either_shown_or_counted(payload, data):
         inbox.deliver(topic(payload), message, retained=True, now=0)
     own = status(inbox, run="")
     assert own.received + own.invalid == 3
+
+
+def test_requests_may_share_a_cycle_and_keep_their_own_details(inbox):
+    first = make_reading(3, request="a", detail=make_detail())
+    deliver(inbox, first, make_reading(3, request="b"), first, make_reading(2, request="c"))
+    assert [reading.request for reading in polled(inbox, Reading)] == ["a", "b", "c"]
+    assert [list(inbox.details(first.key, 0, 9, name)) for name in "ab"] == [[3], []]
+
+
+def test_a_node_that_knows_nothing_of_requests_is_understood(inbox):
+    for payload in make_reading(), make_transition(), node("a"):
+        fields = json.loads(encode(payload))
+        older = {name: value for name, value in fields.items() if name not in ("request", "empty")}
+        inbox.deliver(topic(payload), json.dumps(older).encode(), retained=False, now=0)
+    reading, transition, state = inbox.poll(0)
+    assert (reading, transition, state.empty) == (make_reading(), make_transition(), 0)

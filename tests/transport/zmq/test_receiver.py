@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from monitor.errors import TransportError
-from monitor.records import Event, Frame, Pulse
+from monitor.records import Event, Frame, Pulse, RequestEnd
 from monitor.transport import wire
 from monitor.transport.zmq import flow
 from monitor.transport.zmq.receiver import INBOX_BYTES, Receiver
@@ -150,3 +150,26 @@ def test_closing_wakes_a_waiting_caller():
 def test_a_malformed_endpoint_is_refused(target, cause):
     with pytest.raises(TransportError, match=cause):
         Receiver(settings(), [target])
+
+
+def test_frames_name_their_requests_frame_before_until_its_end():
+    with connected() as (sender, receiver):
+        for request in "a", "b", "a", None, "b", "end", "b", None:
+            frame = make_frame(SMALL, request=request, producer=sender.producer)
+            end = RequestEnd(**frame.stamp() | {"request": "b"})
+            sender.send(end if request == "end" else frame)
+        sender.empty += 2
+        sender.close()
+        messages = collect(receiver, is_last)
+    assert seqs(messages) == list(range(7))
+    assert [f.previous for f in only(Frame, messages)] == [None, None, 0, None, 1, None, None]
+    assert (only(RequestEnd, messages), messages[-1].empty) == ([end], 2)
+
+
+def test_a_message_of_a_later_type_is_passed_over_in_silence():
+    with RawProducer() as producer, Receiver(settings(), [producer.endpoint]) as receiver:
+        producer.greet()
+        producer.send(edited(make_frame(SMALL), type="picture"))
+        producer.send(wire.encode(make_frame(SMALL)))
+        producer.end()
+        assert [type(each) for each in collect(receiver, is_last)] == [Pulse, Frame, Pulse]
