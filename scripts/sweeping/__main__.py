@@ -1,6 +1,7 @@
 """Compares what is captured from a tiny model of each type with its eager maps."""
 
 import argparse
+import logging
 import os
 import sys
 import tempfile
@@ -10,7 +11,6 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 import msgspec
 import torch
-import transformers
 
 from scripts.sweeping import catalogue, report
 from scripts.sweeping.pool import judge_all
@@ -36,7 +36,7 @@ def main() -> int:
         parser.error("--jobs and --timeout must be at least 1")
 
     torch.set_num_threads(1)
-    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    logging.disable()
     build("llama")  # Imports what every worker needs.
     results = []
     with tempfile.TemporaryDirectory(prefix="phi-") as folder:

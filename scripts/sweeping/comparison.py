@@ -33,6 +33,7 @@ def _decide(frames: list[Frame], events: list[Event], truth: Truth) -> tuple[Ver
         found.path
         for index, found in enumerate(truth.maps)
         if len(ends.get(index, ())) < 1 + truth.steps * truth.is_written(found)
+        and not found.is_optional
     ]
     if unsaid := [path for path in missing if not _is_said(path, events)]:
         return Verdict.SILENTLY_PARTIAL, f"not shown, or not at every step: {_list(unsaid)}"

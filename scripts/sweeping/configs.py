@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import AutoConfig, PretrainedConfig
 
-from scripts.sweeping.overrides import CONFIGS
+from scripts.sweeping.overrides import overrides
 
 VOCABULARY = 200
 WIDTH = 32
@@ -21,7 +21,8 @@ _CAPS = {
         output_channels codebook_dim vector_quantization_hidden_dimension d_latents latent_dim
         vision_hidden_size audio_hidden_size fusion_hidden_size mask_feature_size entity_emb_size
         attention_hidden_size backbone_hidden_size cross_hidden_size downsample_hidden_size
-        base_channels latent_channels ple_embed_dim decoder_hidden_dim""",
+        base_channels latent_channels ple_embed_dim decoder_hidden_dim projector_input_dim
+        projector_output_dim""",
     48: """intermediate_size encoder_ffn_dim decoder_ffn_dim ffn_dim d_ff mlp_dim d_inner dff
         ffn_hidden_size decoder_intermediate_size dim_feedforward encoder_feedforward_dim dim_ff
         intermediate_size_mlp dense_intermediate_size feed_forward_size t2u_encoder_ffn_dim
@@ -32,7 +33,7 @@ _CAPS = {
         moe_shared_expert_intermediate_size shared_experts_intermediate_size expert_ffn_hidden_size
         kv_lora_rank q_lora_rank o_lora_rank index_head_dim indexer_head_dim share_expert_dim
         hidden_size_per_layer_input subsampling_conv_channels num_conv_pos_embeddings qk_head_dim
-        moe_hidden_size hc_lowrank conv_channels""",
+        moe_hidden_size index_topk hc_lowrank conv_channels""",
     WIDTH // HEADS: """head_dim d_kv d_head dim_head v_head_dim qk_nope_head_dim qk_rope_head_dim
         linear_key_head_dim linear_value_head_dim linear_head_dim query_pre_attn_scalar swa_head_dim
         kv_channels attention_head_size attention_head_dim global_head_dim resampler_head_dim
@@ -56,29 +57,31 @@ _CAPS = {
 _CAP = {name: cap for cap, names in _CAPS.items() for name in names.split()}
 _HEADS = """num_attention_heads n_head n_heads num_heads attention_heads encoder_attention_heads
     decoder_attention_heads encoder_num_attention_heads decoder_num_attention_heads
-    swa_num_attention_heads num_sliding_attention_heads speech_encoder_attention_heads"""
+    swa_num_attention_heads num_sliding_attention_heads speech_encoder_attention_heads
+    pred_num_attention_heads"""
 _KEY_HEADS = """num_key_value_heads num_kv_heads kv_n_heads swa_num_key_value_heads
     encoder_num_key_value_heads decoder_num_key_value_heads num_global_key_value_heads"""
 _DEPTHS = """num_hidden_layers n_layer n_layers num_layers depth layers encoder_layers
     decoder_layers num_decoder_layers num_encoder_layers encoder_num_hidden_layers
-    decoder_num_hidden_layers speech_encoder_layers t2u_encoder_layers t2u_decoder_layers"""
+    decoder_num_hidden_layers speech_encoder_layers t2u_encoder_layers t2u_decoder_layers
+    pred_num_hidden_layers"""
 _LAYER_NUMBERS = """global_attn_indexes deepstack_visual_indexes fullatt_block_indexes
     window_block_indexes window_block_indices moe_layers full_attn_idxs cross_attention_layers
     intermediate_layers_indices vision_feature_layer attn_layer_indices"""
 
 
 def tiny_config(model_type: str, *, narrow: bool = True) -> PretrainedConfig:
-    """Without `narrow`, only the depth and the vocabulary shrink."""
+    """Without `narrow`, only the depth, the vocabulary and the image shrink."""
     config = AutoConfig.for_model(model_type)
     tokens: dict[int, int] = {}
     for part in parts(config):
         _shorten(part)
         _renumber_tokens(part, tokens)
+        _shrink_image(part)
         if narrow:
             _narrow(part)
-            _shrink_image(part)
     for part in reversed(list(parts(config))):
-        for path, value in CONFIGS.get(part.model_type, {}).items():
+        for path, value in overrides(part.model_type).items():
             _set(part, path, value)
     return config
 
@@ -119,7 +122,8 @@ def _shorten(config: PretrainedConfig) -> None:
         }
         kinds = [str([v[i] for k, v in by_layer.items() if "type" in k]) for i in range(depth)]
         kept = sorted({kinds.index(kind) for kind in kinds})[:4]
-        kept = kept if len(kept) > 1 else [0, 1]
+        fewest = max(2, len(fields.get("_out_indices") or ()))
+        kept = kept if len(kept) >= fewest else list(range(fewest))
         fields[name] = len(kept)
         fields.update({key: [value[i] for i in kept] for key, value in by_layer.items()})
         _renumber_layers(fields, len(kept))
@@ -135,7 +139,7 @@ def _renumber_layers(fields: dict[str, Any], depth: int) -> None:
             fields[name] = [depth - 1]
     if fields.get("stage_names") and fields.get("_out_indices"):
         fields["stage_names"] = fields["stage_names"][: depth + 1]
-        fields["_out_indices"] = [min(index, depth) for index in fields["_out_indices"]]
+        fields["_out_indices"] = list(range(depth + 1))[-len(fields["_out_indices"]) :]
         fields["_out_features"] = [fields["stage_names"][i] for i in fields["_out_indices"]]
 
 
@@ -167,11 +171,15 @@ def _narrow(config: PretrainedConfig) -> None:
     for name, count in _numbers(config, _KEY_HEADS).items():
         fields[name] = HEADS if count in heads.values() else min(count, 2)
     fields.update(dict.fromkeys(heads, HEADS))
+    for name, value in (("head_dim", WIDTH // HEADS), ("num_key_value_heads", HEADS)):
+        if name in fields and fields[name] is None:
+            fields[name] = value
     for name, value in fields.items():
         if name in _CAP and type(value) is int:
             fields[name] = min(value, _CAP[name])
-    if isinstance(fields.get("conv_dim"), list | tuple):
-        fields["conv_dim"] = [16] * len(fields["conv_dim"])
+    for name in ("conv_dim", "intermediate_size", "moe_intermediate_size"):
+        if isinstance(fields.get(name), list | tuple):
+            fields[name] = [16] * len(fields[name])
     for name in ("rope_parameters", "rope_scaling"):
         _narrow_rotation(fields.get(name))
 
@@ -179,8 +187,8 @@ def _narrow(config: PretrainedConfig) -> None:
 def _narrow_rotation(rope: Any) -> None:
     if not isinstance(rope, dict):
         return
-    if "mrope_section" in rope:
-        rope["mrope_section"] = [2, 1, 1]
+    if "rope_type" in rope:
+        rope["mrope_section"] = [1, 1, 0 if rope.get("partial_rotary_factor", 1) < 1 else 2]
     if rope.get("partial_rotary_factor", 1) < 1:
         rope["partial_rotary_factor"] = 0.5
     for inner in rope.values():
@@ -191,7 +199,7 @@ def _shrink_image(config: PretrainedConfig) -> None:
     """To four patches a side."""
     fields = vars(config)
     patch, size = fields.get("patch_size"), fields.get("image_size")
-    if type(patch) is not int or "depths" in fields:
+    if type(patch) is not int or {"depths", "hidden_sizes", "aspp_out_channels"} & fields.keys():
         return
     if type(size) is int:
         fields["image_size"] = 4 * patch

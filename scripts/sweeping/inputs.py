@@ -1,7 +1,7 @@
 """Makes up a model's inputs from its signature and its configuration."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -18,9 +18,10 @@ DECODER_TOKENS = 19
 LEFT_PADDING = 5
 RIGHT_PADDING = 13
 """Leaves fewer real tokens than a window holds."""
+START_TOKEN = 3
 _FIRST_PLACEHOLDER = LEFT_PADDING + 1
 _FRAMES = 128
-_SAMPLES = 8000
+_SAMPLES = 9600
 
 
 def setting(model: PreTrainedModel, *names: str, part: str = "", default: Any = None) -> Any:
@@ -35,11 +36,18 @@ def setting(model: PreTrainedModel, *names: str, part: str = "", default: Any = 
 def guesses(model: PreTrainedModel, batch: int) -> Iterator[Inputs]:
     """Inputs that the model may take, those that reach the most of it first."""
     takes = set(inspect.signature(model.forward).parameters)
+    extras = {name: make() for name, make in _extras(model, batch).items() if name in takes}
+    yield from (inputs | extras for inputs in _usual(model, takes, batch))
+
+
+def _usual(model: PreTrainedModel, takes: set[str], batch: int) -> Iterator[Inputs]:
     media = [*_images(model, takes, batch), *_sounds(model, takes, batch)]
     text = _text(model, takes, batch)
     answer = {}
-    if "decoder_input_ids" in takes:
+    if "decoder_input_ids" in takes and not setting(model, "use_decoder_only_language_model"):
         answer["decoder_input_ids"] = _ids(model, batch, DECODER_TOKENS)
+        # Without it, `generate` would put a token of its own in front.
+        answer["decoder_input_ids"][:, 0] = START_TOKEN
         if "decoder_attention_mask" in takes:
             answer["decoder_attention_mask"] = torch.ones(batch, DECODER_TOKENS, dtype=torch.long)
     if text and answer and model.main_input_name == "input_ids" and "pixel_values" not in takes:
@@ -50,7 +58,17 @@ def guesses(model: PreTrainedModel, batch: int) -> Iterator[Inputs]:
     if text:
         yield text | answer
         yield from (medium | answer for medium in media)
-    yield from _series(model, takes, batch)
+    yield from _others(model, takes, batch, answer)
+
+
+def _extras(model: PreTrainedModel, batch: int) -> dict[str, Callable[[], Tensor]]:
+    """Arguments that the few types that take them cannot do without."""
+    return {
+        "qformer_input_ids": lambda: _ids(model, batch, 3),
+        "task_inputs": lambda: _ids(model, batch, setting(model, "task_seq_len")),
+        "visual_feats": lambda: torch.randn(batch, 15, setting(model, "visual_feat_dim")),
+        "visual_pos": lambda: torch.rand(batch, 15, 4),
+    }
 
 
 def padded(inputs: Inputs, row: int, side: str) -> Inputs | None:
@@ -81,7 +99,6 @@ def _ids(model: PreTrainedModel, *shape: int) -> Tensor:
     size = min(setting(model, "vocab_size", part="Text", default=100), 100)
     plain = torch.tensor(sorted(set(range(3, size)) - set(special_tokens(model))) or [0])
     ids = plain[torch.randint(len(plain), shape)]
-    ids[:, 0] = plain[0]  # A decoder's rows must all start with the same token.
     return ids
 
 
@@ -106,7 +123,7 @@ def _with_placeholders(
         yield text
         return
     ids = text["input_ids"]
-    for count in dict.fromkeys([*_feature_counts(model, kind, medium, len(ids)), 4, 16]):
+    for count in dict.fromkeys([*_feature_counts(model, kind, medium, len(ids)), 4, 14, 16, 32]):
         marks = torch.full((len(ids), count), token)
         spliced = torch.cat([ids[:, :_FIRST_PLACEHOLDER], marks, ids[:, _FIRST_PLACEHOLDER:]], 1)
         words = {"input_ids": spliced, "attention_mask": torch.ones_like(spliced)}
@@ -151,6 +168,7 @@ def _images(model: PreTrainedModel, takes: set[str], batch: int) -> Iterator[Inp
         depth = channels * vision("temporal_patch_size", default=1)
         yield {name: torch.randn(batch * 16, depth * patch[0] * patch[1]), **grids}
         yield {name: torch.randn(batch * 16, channels, *patch), **grids}
+        yield {name: torch.randn(batch * 16, 2 * depth * patch[0] * patch[1]), **grids}
         return
     if "spatial_shapes" in takes:
         mask = "pixel_attention_mask" if "pixel_attention_mask" in takes else "attention_mask"
@@ -165,16 +183,19 @@ def _images(model: PreTrainedModel, takes: set[str], batch: int) -> Iterator[Inp
         yield {name: torch.randn(batch, channels, 64, 64)}
         yield {name: torch.randn(batch, channels, 128, 128)}
     for between in ([], [frames], [2]):
-        yield {name: torch.randn(batch, *between, channels, *size), **sizes}
+        image = {name: torch.randn(batch, *between, channels, *size)}
+        yield from [image | sizes] * bool(sizes) + [image]
+    yield {name: torch.randn(batch, 16, channels * patch[0] * patch[1])}
 
 
 def _sounds(model: PreTrainedModel, takes: set[str], batch: int) -> Iterator[Inputs]:
     names = ("num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel", "input_dim")
     bins = setting(model, *names, "feature_size", "input_feat_size", "input_size", default=80)
     frames = 2 * setting(model, "max_source_positions", default=0)
+    spectra = setting(model, "max_length", default=_FRAMES)
     shapes = {
-        "input_features": [(bins, _FRAMES), (_FRAMES, bins), (bins, frames)],
-        "input_values": [(_SAMPLES,), (1, _SAMPLES), (_FRAMES, bins)],
+        "input_features": [(bins, _FRAMES), (_FRAMES, bins), (bins, frames), (bins, 100)],
+        "input_values": [(_SAMPLES,), (1, _SAMPLES), (spectra, bins)],
     }
     masks = ["input_features_mask", "feature_attention_mask"]
     masks += ["attention_mask"] * ("input_ids" not in takes)
@@ -188,7 +209,22 @@ def _sounds(model: PreTrainedModel, takes: set[str], batch: int) -> Iterator[Inp
             yield sound
 
 
-def _series(model: PreTrainedModel, takes: set[str], batch: int) -> Iterator[Inputs]:
+def _others(
+    model: PreTrainedModel, takes: set[str], batch: int, answer: Inputs
+) -> Iterator[Inputs]:
+    if "flattened_patches" in takes:
+        patches = torch.randn(batch, TOKENS, 2 + setting(model, "patch_embed_hidden_size"))
+        patches[..., :2] = 1
+        yield {"flattened_patches": patches, "attention_mask": torch.ones(batch, TOKENS)} | answer
+    if "past_time_features" in takes:
+        past, future = torch.randn(batch, TOKENS + 1), torch.randn(batch, DECODER_TOKENS)
+        yield {
+            "past_values": past,
+            "past_time_features": past[..., None][..., :0],
+            "past_observed_mask": torch.ones_like(past),
+            "future_values": future,
+            "future_time_features": future[..., None][..., :0],
+        }
     if "past_values" in takes:
         length = setting(model, "context_length", default=_FRAMES)
         yield {"past_values": torch.randn(batch, length, setting(model, "num_input_channels") or 1)}

@@ -1,7 +1,8 @@
 """Follows where each tensor came from, to tell self-attention from any other softmax.
 
 Scores are a product of two tensors, neither of them a weight. They are of self-attention if both
-were projected from some one tensor, by paths that pass through no earlier attention.
+were projected from some one tensor, by paths that pass through no earlier attention. Their softmax
+counts only if it is then applied to something.
 """
 
 from collections.abc import Iterable
@@ -31,13 +32,16 @@ class Origin:
     """Those of them that reached it through a weight."""
     is_weight: bool = False
     scores: Scores = Scores.NONE
-    is_map: bool = False
+    maps: frozenset[int] = frozenset()
+    """The numbers of the softmaxes whose weights this is."""
 
 
 class Lineage:
     def __init__(self) -> None:
         self._known: dict[int, tuple[Tensor, Origin]] = {}
         self._count = 0
+        self.applied: set[int] = set()
+        """The numbers of the softmaxes whose weights were put to use."""
 
     def of(self, tensor: Tensor) -> Origin:
         if id(tensor) not in self._known:
@@ -46,7 +50,7 @@ class Lineage:
 
     def mark(self, tensor: Tensor, origin: Origin) -> None:
         holds_states = tensor.is_floating_point() and tensor.ndim > 1 and tensor.shape[-1] > 1
-        if holds_states and not origin.is_weight:
+        if holds_states:
             self._count += 1
             origin = replace(origin, ancestors=origin.ancestors | 1 << self._count)
         self._known[id(tensor)] = tensor, origin
@@ -59,12 +63,19 @@ class Lineage:
         if operation in _READS_ONLY_THE_FIRST:
             operands = operands[:1]
         origins = [self.of(each) for each in operands]
-        ancestors = _union(origin.ancestors for origin in origins)
+        maps = frozenset[int]().union(*(origin.maps for origin in origins))
         is_product = operation in _PRODUCTS and len(origins) > 1
-        if operation in _PROJECTIONS or (is_product and any(o.is_weight for o in origins[-2:])):
-            return Origin(ancestors, ancestors)
-        if is_product and any(origin.is_map for origin in origins[-2:]):
+        if operation == "embedding":
             return Origin()
+        if maps and (is_product or operation in _PROJECTIONS):
+            self.applied |= maps
+            return Origin()
+        if operation in _PROJECTIONS:
+            return Origin(origins[0].ancestors, origins[0].ancestors)
+        if is_product and any(origin.is_weight for origin in origins[-2:]):
+            states = _union(origin.ancestors for origin in origins if not origin.is_weight)
+            return Origin(states, states)
+        ancestors = _union(origin.ancestors for origin in origins)
         projected = _union(origin.projected for origin in origins)
         if is_product:
             scores = Scores.SELF if self.related(*operands[-2:]) else Scores.CROSS
@@ -72,14 +83,10 @@ class Lineage:
         return Origin(
             ancestors,
             projected,
-            is_weight=bool(origins) and operation != "embedding" and _all_weights(origins),
+            is_weight=bool(origins) and all(origin.is_weight for origin in origins),
             scores=max((origin.scores for origin in origins), default=Scores.NONE),
-            is_map=any(origin.is_map for origin in origins),
+            maps=maps,
         )
-
-
-def _all_weights(origins: list[Origin]) -> bool:
-    return all(origin.is_weight for origin in origins)
 
 
 def _union(sets: Iterable[int]) -> int:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel
 
-from scripts.sweeping.inputs import Inputs, padded, special_tokens
-from scripts.sweeping.oracle import true_maps
+from scripts.sweeping.inputs import START_TOKEN, Inputs, padded, special_tokens
+from scripts.sweeping.oracle import Map, true_maps
 from scripts.sweeping.specimens import Specimen, call
 from scripts.sweeping.windows import Truth, ignores_mask
 
@@ -42,21 +42,22 @@ class Mode:
         """That of generation is from one pass over the finished text, with no cache."""
         row = batch // 2
         if self.generating:
+            if output["sequences"].shape[1] != inputs[_written(inputs)].shape[1] + NEW_TOKENS:
+                raise NotJudgedError("`generate` alters its prompt, or stops early")
             inputs = _continued(model, inputs, output["sequences"][:, -NEW_TOKENS:-1])
-        maps, again = true_maps(model, inputs)
-        if self.generating:
-            stepwise = torch.stack(output["logits"], 1)[row]
-            if not torch.allclose(again.logits[row, -NEW_TOKENS:], stepwise, atol=1e-3):
-                raise NotJudgedError("its steps do not give the logits of a single pass")
+            maps = _replay(model, inputs, torch.stack(output["logits"], 1)[row], row)
+        else:
+            maps, _ = true_maps(model, inputs)
         masks = {
             mask.shape[1]: mask[row].bool()
             for name, mask in inputs.items()
             if name.endswith("attention_mask") and mask.ndim == 2
         }
-        written = inputs[_written(inputs)].shape[1] if _can_write(model, inputs) else None
+        lengths = [found.weights.shape[-1] for found in maps if found.weights is not None]
+        written = lengths[-1] if lengths and _can_write(model, inputs) else None
         truth = Truth(maps, batch, row, masks, written, (NEW_TOKENS - 1) * self.generating)
         if deaf := [found.path for found in maps if ignores_mask(found, truth)]:
-            raise NotJudgedError(f"{deaf[0]} attends to padding")
+            raise NotJudgedError(f"{deaf[0]} does not follow its mask")
         return truth
 
 
@@ -78,19 +79,31 @@ def _can_write(model: PreTrainedModel, inputs: Inputs) -> bool:
 
 
 def _generate(model: PreTrainedModel, inputs: Inputs) -> dict[str, Any]:
-    start = inputs.get("decoder_input_ids")
-    model.generation_config = GenerationConfig(
+    model.generation_config = GenerationConfig(pad_token_id=0, decoder_start_token_id=START_TOKEN)
+    torch.manual_seed(0)
+    output = model.generate(
+        **copy.deepcopy(inputs),
         max_new_tokens=NEW_TOKENS,
         do_sample=False,
-        pad_token_id=0,
-        decoder_start_token_id=None if start is None else int(start[0, 0]),
         suppress_tokens=special_tokens(model),
         output_logits=True,
         return_dict_in_generate=True,
     )
-    torch.manual_seed(0)
-    output = model.generate(**copy.deepcopy(inputs))
     return {"sequences": output.sequences, "logits": output.logits}
+
+
+def _replay(model: PreTrainedModel, inputs: Inputs, logits: Tensor, row: int) -> list[Map]:
+    """The maps of a pass that gives the same logits as the steps did."""
+    prefix = _written(inputs).removesuffix("input_ids")
+    attempts = [inputs]
+    if (mask := inputs.get(f"{prefix}attention_mask")) is not None and not mask.all():
+        # `generate` numbers the tokens from the first real one, which a plain call does not.
+        attempts.append(inputs | {f"{prefix}position_ids": (mask.cumsum(1) - 1).clamp(min=0)})
+    for attempt in attempts:
+        maps, output = true_maps(model, attempt)
+        if torch.allclose(output.logits[row, -NEW_TOKENS:], logits, atol=1e-3):
+            return maps
+    raise NotJudgedError("its steps do not give the logits of a single pass")
 
 
 def _continued(model: PreTrainedModel, inputs: Inputs, new: Tensor) -> Inputs:

@@ -5,9 +5,11 @@ there, or nothing.
 """
 
 import inspect
+import itertools
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +32,13 @@ class Map:
     """[…, tokens, tokens], or None where the keys are not the queries' own tokens."""
     shape: tuple[int, ...]
     """As the model computed it."""
+    banded: bool = False
+
+    @property
+    def is_optional(self) -> bool:
+        """A resampler's learned queries attend to a context and to each other, so it is both
+        pooling and self-attention."""
+        return "resampler" in self.path and self.shape[-2] != self.shape[-1]
 
 
 def true_maps(model: nn.Module, inputs: Inputs) -> tuple[list[Map], Any]:
@@ -38,36 +47,51 @@ def true_maps(model: nn.Module, inputs: Inputs) -> tuple[list[Map], Any]:
         recorder = _Recorder()
         for path, module in model.named_modules():
             if not isinstance(module, nn.Softmax):
-                stack.enter_context(module.register_forward_pre_hook(recorder.entering(path)))
+                enter = partial(recorder.enter, path)
+                stack.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
                 stack.enter_context(module.register_forward_hook(recorder.leave))
         with recorder:
             output = call(model, inputs)
-    return recorder.maps, output
+    return recorder.maps(), output
 
 
 @dataclass
 class _Call:
     path: str
     module: nn.Module
+    arguments: list[Tensor]
     joins: list[list[int]] = field(default_factory=list)
     """The lengths of the parts of each concatenation."""
     normalised: Tensor | None = None
     """Scores whose log-sum-exp was taken, with no softmax as yet."""
 
+    @property
+    def is_named_cross(self) -> bool:
+        return "cross" in self.path.lower() or self.path.endswith("encoder_attn")
+
+    def was_given(self, queries: int, keys: int) -> bool:
+        """Whether the queries and the keys came in as two sequences."""
+        states = [each for each in self.arguments if each.ndim == 3 and each.is_floating_point()]
+        return all(any(count in each.shape[:2] for each in states) for count in (queries, keys))
+
 
 class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.maps: list[Map] = []
+        self._maps: dict[int, Map] = {}
+        self._numbers = itertools.count()
         self._calls: list[_Call] = []
         self._lineage = Lineage()
 
-    def entering(self, path: str) -> Callable[..., None]:
-        return lambda module, _: self._calls.append(_Call(path, module))
+    def maps(self) -> list[Map]:
+        return [found for number, found in self._maps.items() if number in self._lineage.applied]
+
+    def enter(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+        self._calls.append(_Call(path, module, list(tensors([args, kwargs]))))
 
     def leave(self, *_: Any) -> None:
         if (scores := self._calls[-1].normalised) is not None:
-            self._keep(torch.softmax(scores.detach().clone(), -1))
+            self._keep_applied(torch.softmax(scores.detach().clone(), -1))
         self._calls.pop()
 
     def __torch_function__(
@@ -90,19 +114,19 @@ class _Recorder(TorchFunctionMode):
         origin, current = self._lineage.derive(name, operands), self._calls[-1]
         if name == "scaled_dot_product_attention":
             if self._lineage.related(*operands[:2]):
-                self._keep(_sdpa_weights(*args, **kwargs))
+                self._keep_applied(_sdpa_weights(*args, **kwargs))
             return Origin()
         if name == "multi_head_attention_forward":
             if self._lineage.of(args[0]).ancestors & self._lineage.of(args[1]).ancestors:
                 given = inspect.signature(function).bind(*args, **kwargs).arguments
-                self._keep(function(**given | _EVERY_HEAD)[1])
+                self._keep_applied(function(**given | _EVERY_HEAD)[1])
             return Origin()
         if name == "softmax" and origin.scores:
-            current.normalised = None
+            current.normalised, number = None, next(self._numbers)
             if origin.scores == Scores.SELF:
                 along = kwargs.get("dim", args[1] if len(args) > 1 else -1)
-                self._keep(result.movedim(along, -1))
-            return Origin(is_map=True)
+                self._keep(number, result.movedim(along, -1))
+            return Origin(maps=frozenset([number]))
         if name == "logsumexp" and origin.scores == Scores.SELF and operands[0].ndim > 3:
             current.normalised = operands[0]
         if name in ("cat", "concat"):
@@ -110,22 +134,29 @@ class _Recorder(TorchFunctionMode):
             current.joins.append([each.shape[along] for each in operands if each.numel()])
         return origin
 
-    def _keep(self, weights: Tensor) -> None:
+    def _keep_applied(self, weights: Tensor) -> None:
+        number = next(self._numbers)
+        self._lineage.applied.add(number)
+        self._keep(number, weights)
+
+    def _keep(self, number: int, weights: Tensor) -> None:
         current = self._calls[-1]
         if weights.ndim < 2:
             return
         queries, keys = weights.shape[-2:]
         own = unband(current.module, weights)
-        if own is None:
-            is_cross = "cross" in current.path.lower() or current.path.endswith("encoder_attn")
-            if queries == 1 or (is_cross and queries != keys):
+        banded = own is not None
+        if not banded:
+            if queries == 1 or (current.is_named_cross and queries != keys):
                 return
             start = _own_keys(queries, keys, current.joins)
+            if start is None and current.was_given(queries, keys):
+                return
             own = None if start is None else weights[..., start : start + queries]
         if "Channel" in type(current.module).__name__:
-            own = None
+            return  # Its rows and columns are features, not tokens.
         own = None if own is None else own.detach().float().clone()
-        self.maps.append(Map(current.path, current.module, own, tuple(weights.shape)))
+        self._maps[number] = Map(current.path, current.module, own, tuple(weights.shape), banded)
 
 
 _EVERY_HEAD = {"need_weights": True, "average_attn_weights": False}

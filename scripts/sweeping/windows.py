@@ -10,6 +10,7 @@ from monitor.records import Frame
 from scripts.sweeping.oracle import Map
 
 TOLERANCE = 2e-3
+_HEADS = ("num_heads", "num_attention_heads", "n_heads", "n_head", "num_attn_heads")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Truth:
     steps: int = 0
     """The last tokens of that sequence that went in one by one."""
 
+    def mask_of(self, found: Map, tokens: int) -> Tensor | None:
+        if found.banded and self.masks:  # These pad their input to a whole number of bands.
+            mask = self.masks[max(self.masks)]
+            return torch.cat([mask, mask.new_zeros(tokens - len(mask))])
+        return self.masks.get(tokens)
+
     def is_written(self, found: Map) -> bool:
         return found.weights is not None and found.weights.shape[-1] == self.written
 
@@ -39,7 +46,7 @@ def mismatch(frame: Frame, layer: int, found: Map, truth: Truth) -> str | None:
         _compare(frame, layer, real, found, truth)
         for weights in _of_row(found, truth)
         if len(weights) == heads
-        for real in _without_padding(weights, truth)
+        for real in _without_padding(weights, found, truth)
     ]
     if not faults:
         return f"{heads} heads, for attention of shape {list(found.shape)}"
@@ -47,12 +54,25 @@ def mismatch(frame: Frame, layer: int, found: Map, truth: Truth) -> str | None:
 
 
 def ignores_mask(found: Map, truth: Truth) -> bool:
-    """Whether the model itself gives weight to padding."""
+    """Whether the model itself gives weight to padding, or has its mask the wrong way round."""
     for weights in _of_row(found, truth):
-        real = truth.masks.get(weights.shape[-1])
-        if real is not None and not real.all():
-            return not weights[:, real][:, :, ~real].max() < 1e-4
+        real = truth.mask_of(found, weights.shape[-1])
+        if real is None:
+            attended = weights.amax((0, 1)) > 0
+            hides_itself = weights.diagonal(0, 1, 2).amax(0) == 0
+            return bool(hides_itself[attended].float().mean() > 0.25)
+        if not real.all():
+            return not weights[:, real][:, :, ~real].max() < 1e-4 or _only_causal(weights, real)
     return False
+
+
+def _only_causal(weights: Tensor, real: Tensor) -> bool:
+    """Whether padding on the right is hidden from real tokens by nothing but their order."""
+    first = int(real.sum())
+    if real[first:].any() or first + 2 >= len(real):
+        return False
+    last_real, before, _, after = weights[:, first + 1, first - 1 : first + 3].amax(0)
+    return bool(last_real > 0 and before > 0 and after == 0)
 
 
 def _of_row(found: Map, truth: Truth) -> Iterator[Tensor]:
@@ -66,16 +86,16 @@ def _of_row(found: Map, truth: Truth) -> Iterator[Tensor]:
         return
     own = weights.unflatten(0, (truth.batch, -1))[truth.row]
     if weights.ndim == 3:
-        yield own[: getattr(found.module, "num_heads", None)]
+        yield own[: next(filter(None, (getattr(found.module, n, 0) for n in _HEADS)), None)]
     elif weights.ndim == 4:
         yield own[0]
     else:
         yield from (own[0].flatten(0, -3), own[0, 0].flatten(0, -3), own[0, :, 0].flatten(0, -3))
 
 
-def _without_padding(weights: Tensor, truth: Truth) -> Iterator[Tensor]:
+def _without_padding(weights: Tensor, found: Map, truth: Truth) -> Iterator[Tensor]:
     """Where no mask that went in fits the map, padding is the keys that no query attends to."""
-    real = truth.masks.get(weights.shape[-1])
+    real = truth.mask_of(found, weights.shape[-1])
     if real is not None:
         yield weights[:, real][:, :, real]
         return
