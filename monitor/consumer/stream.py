@@ -23,7 +23,6 @@ class _Shared(Struct):
 
     tally: Tally
     collapse: CollapseWatch = msgspec.field(default_factory=CollapseWatch)
-    crowded: bool = False
 
 
 class StreamState:
@@ -34,15 +33,12 @@ class StreamState:
         self._shared = _Shared(Tally(first_seq))
         self.requests: dict[str | None, RequestState] = {}
         """The one that has been silent longest comes first."""
+        self.crowded = False
+        """A request has been let go, without its end, to make room."""
 
     @property
     def tally(self) -> Tally:
         return self._shared.tally
-
-    @property
-    def crowded(self) -> bool:
-        """Whether any request has been let go, without its end, to make room."""
-        return self._shared.crowded
 
     def snapshot(self, request: str | None) -> dict[str, Any]:
         """The state for a keyframe. With the window, it is all that the next reading needs."""
@@ -70,8 +66,7 @@ class StreamState:
         """Count a frame and widen it to whole windows, or raise why it is invalid."""
         tally = self.tally
         request = self.requests.get(frame.request) or RequestState(self._settings)
-        if remember(self.requests, frame.request, request, most_requests(frame)):
-            self._shared.crowded = True
+        self.crowded |= remember(self.requests, frame.request, request, most_requests(frame))
         tally.received += 1
         if frame.cycle <= request.progress.cycle:
             raise InputError(f"it came out of order, after cycle {request.progress.cycle}")

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping
+from typing import TypeGuard
 
 from msgspec.structs import replace
 
@@ -31,7 +32,7 @@ from monitor.replay.settings import measures_alike, settings_for
 from monitor.replay.source import BATCH, RecordedSource, starts_at
 
 _KEPT = codec.FRAMES | codec.RECORDS - {Topic.READINGS, Topic.TRANSITIONS}
-_REMADE = "collapse", "invalid_frame", "out_of_memory", "too_many_requests"
+_REMADE = "collapse", "invalid_frame", "out_of_memory"
 """The kinds of event that come of measuring."""
 
 
@@ -153,7 +154,7 @@ class _Measurer:
             if isinstance(item, Frame | Keyframe):
                 records = self._measure(item)
                 if time >= since:
-                    yield from ((time, each) for each in records if isinstance(each, Stamped))
+                    yield from ((time, each) for each in records if _is_remade(each))
             elif isinstance(item, RequestEnd) or is_unread_frame(item):
                 self._engines.get(item.key, self._plain).step(item)
                 if time >= since:
@@ -183,3 +184,8 @@ class _Measurer:
         if isinstance(record, Estimates):
             return record.kind == "probe" or self._unchanged
         return not (isinstance(record, Event) and record.kind in _REMADE)
+
+
+def _is_remade(record: Record) -> TypeGuard[Stamped]:
+    """Whether this record of the engine's replaces a stored one. Other events stay as stored."""
+    return record.kind in _REMADE if isinstance(record, Event) else isinstance(record, Stamped)

@@ -27,7 +27,7 @@ FAULTS = {
     "header cannot be read": lambda frame: cut(frame, 0),
     "payload has 163 bytes": lambda frame: cut(frame, 1),
     "2 parts": lambda frame: wire.encode(frame)[:1],
-    "wire version 2": lambda frame: [b"PHI\x02" + wire.encode(frame)[0][4:], b""],
+    "wire version 3": lambda frame: [b"PHI\x03" + wire.encode(frame)[0][4:], b""],
     "out of order": lambda frame: edited(frame, seq=0),
     "shapes need 252": lambda frame: edited(frame, heads=[3]),
     "limit of 1,024": lambda frame: edited(frame, window=1025),

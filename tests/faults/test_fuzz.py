@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from monitor.config import Settings
 from monitor.consumer.engine import Engine
 from monitor.errors import FrameError, LimitError
-from monitor.records import Event, Pulse, Reading, Scalars, to_json
+from monitor.records import Event, Pulse, Reading, RequestEnd, Scalars, to_json
 from monitor.transport import wire
 from tests.support import decode_frames, random_maps
 
@@ -24,6 +25,8 @@ BEFORE, FRAME = list(decode_frames(random_maps(2, 4), window=4, prompt=3))
 MESSAGES = [
     BEFORE,
     FRAME,
+    replace(FRAME, request="a", previous=0, empty=1),
+    RequestEnd(**FRAME.stamp() | {"request": "a"}),
     Pulse(run="run", producer="p0", time=1.0, state="ended", sent={"decoder": 2}),
     Scalars(**FRAME.stamp(), values={"loss": 1.0}),
     Event(**FRAME.stamp(), kind="note", message="text"),
@@ -52,6 +55,9 @@ def consume(parts):
         message = wire.decode(parts)
     except (FrameError, LimitError):
         wire.stamp_of(parts)
+        return
+    if message is None:
+        assert json.loads(parts[0][4:])["type"] not in ("frame", "pulse", "scalars", "event")
         return
     assert wire.encode(wire.decode(wire.encode(message))) == wire.encode(message)
     for record in Engine(Settings(device="cpu")).process([BEFORE, message]):

@@ -8,13 +8,14 @@ import pytest
 from msgspec.structs import replace
 
 import monitor
+from monitor import window
 from monitor.consumer.engine import Engine
 from monitor.errors import RecordingError
 from monitor.export.formats import export
 from monitor.recording.format.codec import Topic
 from monitor.recording.read.selection import Selection
 from monitor.recording.write import recorder
-from monitor.records import Frame, Reading, RequestEnd, Scalars, Transition
+from monitor.records import Event, Frame, Reading, RequestEnd, Scalars, Transition
 from monitor.replay.recompute import RecomputeSource
 from monitor.replay.source import ReplaySource
 from monitor.window import Assembler
@@ -93,6 +94,17 @@ def test_a_recording_begun_midway_recomputes_exactly(path, sent):
     assert as_json(recompute(path)) == as_json(live)
 
 
+def test_letting_requests_go_recomputes_exactly_from_any_start(path, monkeypatch):
+    monkeypatch.setattr(window, "_MOST_REQUESTS", 3)
+    monkeypatch.setattr(recorder, "KEYFRAME_EVERY", 4)
+    messages = serving([30, 6, 6, 30, 6, 30, 6], at_once=3)
+    live = record(path, only(Frame, messages))
+    assert [event.kind for event in only(Event, live)] == ["too_many_requests"]
+    for start in range(0, 40, 3):
+        expected = [each for each in live if each.cycle >= start]
+        assert as_json(recompute(path, start=start)) == as_json(expected)
+
+
 def test_other_settings_give_what_they_would_have_given_live(path, sent):
     record(path, sent)
     assert as_json(recompute(path, window=5)) == as_json(
@@ -166,8 +178,8 @@ def test_signals_survive_widening_cropping_and_recording(path):
         for f in generation(20)
     ]
     record(path, frames, replace(SETTINGS, window=5))
-    window = monitor.open(path).window(15)
-    assert (window.size, window.signals["max_logit"].tolist()) == (5, [15, 16, 17, 18])
+    block = monitor.open(path).window(15)
+    assert (block.size, block.signals["max_logit"].tolist()) == (5, [15, 16, 17, 18])
 
 
 def test_an_id_stays_text_and_a_cycles_scalars_reach_all_its_requests(path):

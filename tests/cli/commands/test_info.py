@@ -32,7 +32,7 @@ def test_info_counts_what_the_file_holds(path):
     assert stream["transitions"] == len(only(Transition, live))
     text = info(path).stdout
     for fact in (
-        "format 1, complete",
+        "format 2, complete",
         "0 to 59, over 5.9 s",
         "2 layers, 4 heads, 8 tokens",
         "1 skipped",
