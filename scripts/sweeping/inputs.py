@@ -98,8 +98,7 @@ def special_tokens(model: PreTrainedModel) -> list[int]:
 def _ids(model: PreTrainedModel, *shape: int) -> Tensor:
     size = min(setting(model, "vocab_size", part="Text", default=100), 100)
     plain = torch.tensor(sorted(set(range(3, size)) - set(special_tokens(model))) or [0])
-    ids = plain[torch.randint(len(plain), shape)]
-    return ids
+    return plain[torch.randint(len(plain), shape)]
 
 
 def _text(model: PreTrainedModel, takes: set[str], batch: int) -> Inputs:

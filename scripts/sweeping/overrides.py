@@ -60,7 +60,7 @@ _BY_TYPES: dict[str, dict[str, Any]] = {
     },
     "granitemoehybrid": _MAMBA | _MIXED,
     "hrm_text": {"num_layers_per_stack": 1, "L_cycles": 1, "num_hidden_layers": 4},
-    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
     "kolibri1_1": {"index_layers": [1], "kv_source_layers": [0, 1], "head_dim": 16},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
     "llama4_vision_model": {"intermediate_size": 128, "vision_output_dim": 32},
