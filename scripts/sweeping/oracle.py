@@ -36,9 +36,9 @@ class Map:
 
     @property
     def is_optional(self) -> bool:
-        """A resampler's learned queries attend to a context and to each other, so it is both
-        pooling and self-attention."""
-        return "resampler" in self.path and self.shape[-2] != self.shape[-1]
+        """A lone token has no map worth the name, and a resampler is as much pooling."""
+        queries, keys = self.shape[-2:]
+        return keys == 1 or ("resampler" in self.path and queries != keys)
 
 
 def true_maps(model: nn.Module, inputs: Inputs) -> tuple[list[Map], Any]:
@@ -147,7 +147,7 @@ class _Recorder(TorchFunctionMode):
         own = unband(current.module, weights)
         banded = own is not None
         if not banded:
-            if queries == 1 or (current.is_named_cross and queries != keys):
+            if queries != keys and (queries == 1 or current.is_named_cross):
                 return
             start = _own_keys(queries, keys, current.joins)
             if start is None and current.was_given(queries, keys):

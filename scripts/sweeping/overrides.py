@@ -93,6 +93,7 @@ _BY_TYPES: dict[str, dict[str, Any]] = {
     "t5gemma2_decoder t5gemma2_text": {"dropout_rate": 0.0},
     "videoprism_vision_model": {"image_size": 72, "num_frames": 2},
     "vjepa2": {"crop_size": 64, "frames_per_clip": 2, "pred_hidden_size": 48},
+    "xclip": {"vision_config.num_frames": 2},
     "xclip_vision_model": {"num_frames": 1},
     "xlstm": {"hidden_size": 128, "embedding_dim": 128, "num_blocks": 2},
     "xmod": {"default_language": "en_XX"},

@@ -58,9 +58,10 @@ def ignores_mask(found: Map, truth: Truth) -> bool:
     for weights in _of_row(found, truth):
         real = truth.mask_of(found, weights.shape[-1])
         if real is None:
+            is_subsampled = max(truth.masks, default=0) > 2 * weights.shape[-1]
             attended = weights.amax((0, 1)) > 0
             hides_itself = weights.diagonal(0, 1, 2).amax(0) == 0
-            return bool(hides_itself[attended].float().mean() > 0.25)
+            return is_subsampled and bool(hides_itself[attended].float().mean() > 0.25)
         if not real.all():
             return not weights[:, real][:, :, ~real].max() < 1e-4 or _only_causal(weights, real)
     return False
