@@ -29,7 +29,6 @@ samples: 1             # how many sequences to watch; several give a mean and a 
 layers: null           # layer indices, such as [0, 5, -1]; null is all
 every: 1               # take one cycle in this many
 budget: 0.03           # the share of the host's time that capture may take
-linger: 0.5            # seconds that a generated token may wait to be sent with the next ones
 lossless: false        # make the model wait for the monitor; overrides the budget
 ranks: [0]             # the ranks that publish, or all
 

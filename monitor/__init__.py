@@ -11,8 +11,9 @@ from monitor.errors import MonitorError
 if TYPE_CHECKING:
     from monitor import measures
     from monitor.measures import phi
-    from monitor.producer import Publisher, attach
+    from monitor.producer.attach import attach
     from monitor.producer.probe.prober import Probe
+    from monitor.producer.sources.maps.publisher import Publisher
     from monitor.recording import open
     from monitor.records import Level, Reading, Transition
 
@@ -32,10 +33,10 @@ __all__ = [
 _HOMES = {
     "Level": "records",
     "Probe": "producer.probe.prober",
-    "Publisher": "producer",
+    "Publisher": "producer.sources.maps.publisher",
     "Reading": "records",
     "Transition": "records",
-    "attach": "producer",
+    "attach": "producer.attach",
     "open": "recording",
     "phi": "measures",
 }

@@ -24,8 +24,24 @@ def layer_numbers(names: Sequence[str]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=64)
 def _numbers(names: tuple[str, ...]) -> tuple[str, ...]:
+    paths, _, uses = (
+        zip(*(name.partition("#") for name in names), strict=True) if names else [()] * 3
+    )
+    distinct = list(dict.fromkeys(paths))
+    if len(distinct) == 1 and any(uses):  # One shared layer stands for a whole stack.
+        return tuple(str(int(use) - 1) if use.isdecimal() else "0" for use in uses)
+    numbers = dict(zip(distinct, _of_paths(distinct), strict=True))
+    return tuple(numbers[path] + (use and f"#{use}") for path, use in zip(paths, uses, strict=True))
+
+
+def _of_paths(paths: list[str]) -> Sequence[str]:
     for pattern in _NUMBERS:
-        for numbers in zip(*map(pattern.findall, names), strict=False):
-            if len(set(numbers)) == len(names):
+        columns = list(zip(*map(pattern.findall, paths), strict=False))
+        for numbers in columns:
+            if len(set(numbers)) == len(paths):
                 return numbers
-    return tuple(map(str, range(len(names))))
+        # In lists of lists, such as stages of blocks, a layer has a number in each.
+        joined = list(map(".".join, zip(*(c for c in columns if len(set(c)) > 1), strict=True)))
+        if len(set(joined)) == len(paths):
+            return joined
+    return list(map(str, range(len(paths))))

@@ -84,8 +84,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     layers: Annotated[tuple[int, ...], Meta(min_length=1)] | None = None
     every: Count = 1
     budget: Share = 0.03
-    linger: Fraction = 0.5
-    """The most seconds that a decode step waits, to be sent with the next ones."""
     lossless: bool = False
     ranks: tuple[Index, ...] | Literal["all"] = (0,)
 

@@ -2,18 +2,18 @@
 
 import logging
 import math
+import os
+import sys
 import time
 import warnings
 from itertools import count
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 from monitor.config import Settings
-from monitor.producer.naming import publishes, rank, run_name
-from monitor.records import Event
+from monitor.records import Event, Message, Severity
 from monitor.transport.zmq import discovery
 from monitor.transport.zmq.sender import Sender
-
-Severity = Literal["info", "warning", "error"]
 
 
 class CaptureWarning(RuntimeWarning):
@@ -33,15 +33,16 @@ class Channel:
     def __init__(self, settings: Settings) -> None:
         self.sender: Sender | None = None
         self._settings = settings
-        self._notices: dict[str, tuple[str, str, Severity]] = {}
+        self._notices: dict[tuple[str, str], tuple[str, str, Severity]] = {}
         self._joins = 0
 
     def open(self) -> None:
         """Open or close as the rank requires. It may become known only after `attach`."""
-        name, shared = run_name(self._settings), rank() is not None
-        if self.sender and (not publishes(self._settings) or (shared and self.sender.run != name)):
+        name, rank, ranks = self._settings.name or _program_name(), _rank(), self._settings.ranks
+        shared, publishes = rank is not None, rank is None or ranks == "all" or rank in ranks
+        if self.sender and (not publishes or (shared and self.sender.run != name)):
             self.close()
-        if self.sender is None and publishes(self._settings):
+        if self.sender is None and publishes:
             chosen = name if shared or self._settings.name else self._unused(name)
             self.sender = Sender(chosen, self._settings)
 
@@ -62,35 +63,62 @@ class Channel:
             time.sleep(0.01)
         return self.watched
 
-    def has_told(self, kind: str) -> bool:
-        return kind in self._notices
-
     def stamp(self, stream: str = "", cycle: int = 0) -> dict[str, Any]:
+        """The fields that place a message on a cycle, at the present time."""
         sender = self.sender
         assert sender
         place = {"stream": stream, "cycle": cycle, "time": sender.now()}
         return {"run": sender.run, "producer": sender.producer, **place}
 
-    def tell(self, kind: str, message: str, severity: Severity = "warning") -> None:
-        """Warn once for each kind, and show it to every monitor, now or later."""
-        if kind not in self._notices:
-            self._notices[kind] = notice = kind, message, severity
-            warn(message)
-            self._send(*notice)
+    def send(self, message: Message) -> None:
+        if sender := self.sender:
+            sender.send(message)
+
+    def tell(
+        self, kind: str, message: str, severity: Severity = "warning", *, about: str = ""
+    ) -> None:
+        """Say something once for each kind and subject, to the user and to every monitor."""
+        if (kind, about) not in self._notices:
+            self._notices[kind, about] = notice = kind, message, severity
+            if severity != "info":
+                warn(message)
+            self._send_notice(*notice)
+
+    def has_told(self, kind: str) -> bool:
+        return (kind, "") in self._notices
 
     def greet(self) -> None:
-        """Repeat the notices if a monitor has joined since."""
+        """Repeat what was told if a monitor has joined since."""
         if self.sender and self.sender.joins != self._joins:
             self._joins = self.sender.joins
             for notice in list(self._notices.values()):
-                self._send(*notice)
+                self._send_notice(*notice)
 
-    def _send(self, kind: str, message: str, severity: Severity) -> None:
-        if sender := self.sender:
-            sender.send(Event(**self.stamp(), kind=kind, message=message, severity=severity))
+    def _send_notice(self, kind: str, message: str, severity: Severity) -> None:
+        if self.sender:
+            self.send(Event(**self.stamp(), kind=kind, message=message, severity=severity))
 
     def _unused(self, name: str) -> str:
         """A second copy of a program, or a second model in it, is another run."""
         live = {run.name for run in discovery.live_runs(self._settings)}
         names = (f"{name}-{number}" if number > 1 else name for number in count(1))
         return next(name for name in names if name not in live)
+
+
+def stream_prefix() -> str:
+    rank = _rank()
+    return "" if rank is None else f"rank{rank}/"
+
+
+def _rank() -> int | None:
+    """This process's place in a job of several, or None. Asking involves no other process."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank()) if distributed.get_world_size() > 1 else None
+    given, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return int(given) if given.isdecimal() and size.isdecimal() and int(size) > 1 else None
+
+
+def _program_name() -> str:
+    script = Path(sys.argv[0] if sys.argv and not sys.argv[0].startswith("-") else "")
+    return (script.parent.name if script.stem == "__main__" else script.stem) or "python"

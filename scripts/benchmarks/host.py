@@ -61,8 +61,7 @@ def watched(model: torch.nn.Module, **settings: Any) -> Iterator[Seen]:
 
 @contextmanager
 def every_cycle(model: torch.nn.Module) -> Iterator[None]:
-    # A side of a duel runs for half of the time, so this holds as many steps as the default does.
-    with watched(model, lossless=True, linger=2 * Settings().linger) as seen:
+    with watched(model, lossless=True) as seen:
         yield
     assert seen.share == 1
 
@@ -137,7 +136,7 @@ def capture_time(model: Any, context: int) -> float:
     for layer in range(config.num_hidden_layers):
         cache.update(*torch.randn(2, 1, config.num_key_value_heads, context, 64), layer)
     step = partial(model, torch.ones(1, 1, dtype=torch.long), cache=cache)
-    with watched(model, lossless=True, linger=0) as seen:  # Or slower steps would linger less.
+    with watched(model, lossless=True) as seen:
         seconds = repeat(step, 10)
     return seen.overhead * seconds
 
@@ -166,7 +165,7 @@ def keep_freed_memory() -> None:
 
 
 def run() -> Iterator[Row]:
-    import_module("monitor.producer.handle")  # Once, rather than in every fork.
+    import_module("monitor.producer.sources.pytorch.watcher")  # Once, rather than in every fork.
     load = partial(AutoModelForCausalLM.from_pretrained, dtype=torch.float32)
     smol, gpt2 = load(SMOL), load(GPT2)
     for what, model in ("GPT-2 decoding", gpt2), ("SmolLM2-135M decoding", smol):

@@ -3,21 +3,21 @@
 import copy
 import threading
 from contextlib import contextmanager
-from unittest import mock
 
 import numpy as np
 import torch
 import transformers
+from packaging.version import Version
 
 import monitor
 from monitor.config import load_settings
-from monitor.producer import kernels, shortcut, threads
-from monitor.records import Event, Frame, Pulse, Scalars
+from monitor.records import Event, Frame, Pulse, RequestEnd, Scalars
 from monitor.transport.zmq.receiver import Receiver
 from monitor.window import Assembler
 from tests.producer.plain import VOCABULARY
 from tests.support import wait_for
 
+CACHE = "cache" if Version(transformers.__version__) >= Version("5.20") else "past_key_values"
 SIZES = {
     "vocab_size": VOCABULARY,
     "hidden_size": 32,
@@ -80,6 +80,10 @@ class Seen:
         return self.of(Event)
 
     @property
+    def ends(self):
+        return [end.request for end in self.of(RequestEnd)]
+
+    @property
     def scalars(self):
         return self.of(Scalars)
 
@@ -102,35 +106,12 @@ def listening(handle):
 def watching(model=None, *, events=False, **settings):
     with listening(monitor.attach(model, **{"lossless": True} | settings)) as seen:
         yield seen
-    assert events or not seen.events
-
-
-@contextmanager
-def shortcuts():
-    """As in a process that no other test has run in. Yields the kernel that shortcuts call."""
-    torch.compiler.reset()
-    with (
-        mock.patch.object(threads, "others_wait", return_value=True),
-        mock.patch.object(kernels, "_RETRY_SECONDS", 0),
-        mock.patch.object(shortcut, "_KERNEL", Counted(shortcut._KERNEL)) as kernel,
-    ):
-        yield kernel
-
-
-class Counted:
-    """Unlike a mock, keeps no argument alive."""
-
-    def __init__(self, function):
-        self.function, self.calls = function, 0
-
-    def __call__(self, *args, **kwargs):
-        self.calls += 1
-        return self.function(*args, **kwargs)
+    assert events or not seen.events, seen.events
 
 
 def steps(model, text, cache, start=0):
     for position in range(start, text.shape[1]):
-        yield model(text[:, position : position + 1], cache=cache).logits
+        yield model(text[:, position : position + 1], **{CACHE: cache}).logits
 
 
 def tiny(kind, auto="AutoModelForCausalLM", attention="sdpa", **config):

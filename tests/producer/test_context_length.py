@@ -47,7 +47,7 @@ def test_capture_allocates_no_more_for_a_long_context(make, long):
     for tokens in (128, long):
         model, work = make(tokens)
         with torch.no_grad():
-            with watching(model, window=64, linger=0):
+            with watching(model, window=64):
                 work()
                 watched = allocated(work)
             added.append(watched - allocated(work))

@@ -1,4 +1,4 @@
-"""Decode steps that linger and are worked out together give what each would have given alone."""
+"""Decode steps on the fast route give what they would have given on the route for any call."""
 
 import gc
 import weakref
@@ -15,11 +15,7 @@ from msgspec.structs import asdict
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from monitor.producer import stride
-from monitor.producer.linger import Linger
-from monitor.producer.outline import Sketch
-from monitor.producer.shortcut import Shortcut
-from monitor.producer.stretch import Stretch
+from monitor.producer.sources.pytorch import caches, decode
 from tests.producer.rig import (
     MIXED,
     assert_identical,
@@ -28,19 +24,11 @@ from tests.producer.rig import (
     eager,
     generate,
     ids,
-    shortcuts,
     steps,
     tiny,
     watching,
 )
 from tests.support import wait_for
-
-
-@pytest.fixture(autouse=True, scope="module", params=["shortcut", "wrappers"])
-def route(request):
-    closed = mock.patch.object(Shortcut, "is_open", False)
-    with shortcuts() if request.param == "shortcut" else closed:
-        yield
 
 
 @pytest.fixture(autouse=True)
@@ -50,31 +38,33 @@ def no_grad():
 
 
 @contextmanager
-def stretches():
-    """The number of steps in each group that is worked out together."""
-    sizes, work_out = [], Stretch._work_out
+def fast_route():
+    """The number of layers in each group that is computed together."""
+    sizes, build = [], decode.Layers.__init__
 
-    def counted(stretch):
-        sizes.append(len(stretch.steps))
-        return work_out(stretch)
+    def counted(layers, calls, first):
+        sizes.append(len(calls))
+        build(layers, calls, first)
 
-    with mock.patch.object(Stretch, "_work_out", counted):
+    with mock.patch.object(decode.Layers, "__init__", counted):
         yield sizes
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 @pytest.mark.parametrize("name", ["gpt2", "grouped queries", "sliding over the window"])
-def test_a_long_padded_generation_lingers_and_gives_the_eager_windows(name, cache, mode):
+def test_a_long_padded_generation_takes_the_fast_route_and_gives_the_eager_windows(
+    name, cache, mode
+):
     model, prompt, pads = decoder(name), ids(3, 5), [0, 3, 1]
     mask = (torch.arange(5) >= torch.tensor(pads)[:, None]).long()
     options = {"attention_mask": mask, "cache_implementation": cache}
     with mode():
         unwatched = generate(model, prompt, 60, **options)
-    with stretches() as sizes, watching(model, window=8, sequence=1, samples=2) as seen, mode():
+    with fast_route() as sizes, watching(model, window=8, sequence=1, samples=2) as seen, mode():
         watched = generate(model, prompt, 60, **options)
     assert_identical(watched, unwatched)
-    assert sum(sizes) >= 55 > len(sizes)
+    assert sizes == [2] * 58
     assert [frame.cycle for frame in seen.frames()] == list(range(60))
     for sample, row in enumerate([1, 2]):
         maps = eager(model, watched[0][row : row + 1, pads[row] : -1])
@@ -82,9 +72,9 @@ def test_a_long_padded_generation_lingers_and_gives_the_eager_windows(name, cach
             assert_window(frame.blocks[sample], maps, min(end, 8), end=end)
 
 
-def test_t5_lingers_with_its_position_bias():
+def test_t5_takes_the_fast_route_with_its_position_bias():
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
-    with stretches() as sizes, watching(model, window=8, sequence=1) as seen:
+    with fast_route() as sizes, watching(model, window=8, sequence=1) as seen:
         text, _ = generate(model, ids(2, 6), 14)
     assert sum(sizes) >= 10
     inputs = {"input_ids": ids(2, 6)[1:], "decoder_input_ids": text[1:, :-1]}
@@ -93,9 +83,9 @@ def test_t5_lingers_with_its_position_bias():
         assert_window(frame.blocks[0], maps, min(end, 8), end=end)
 
 
-def test_the_last_steps_arrive_though_no_other_follows_and_the_cache_is_gone():
+def test_every_step_arrives_and_the_request_ends_when_its_cache_is_gone():
     model, text, cache = decoder("gpt2"), ids(1, 12), transformers.DynamicCache()
-    with watching(model, window=8, linger=1) as seen:
+    with watching(model, window=8) as seen:
         list(steps(model, text, cache))
         held = weakref.ref(cache.layers[0].keys)
         gc.disable()
@@ -104,15 +94,16 @@ def test_the_last_steps_arrive_though_no_other_follows_and_the_cache_is_gone():
         alive = held()
         gc.enable()
         assert alive is None
-        wait_for(lambda: (seen.poll(), len(seen.frames()) == 12)[-1])
+        wait_for(lambda: (seen.poll(), seen.ends)[-1])
+    assert (len(seen.frames()), seen.ends) == (12, [seen.frames()[-1].request])
     assert_window(seen.windows()[-1].blocks[0], eager(model, text), 8)
 
 
 def test_each_step_keeps_its_own_time_and_its_own_logged_numbers():
     model, cache, times = decoder("gpt2"), transformers.DynamicCache(), []
-    with stretches() as sizes, watching(model, linger=1) as seen:
+    with fast_route() as sizes, watching(model) as seen:
         for step, _ in enumerate(steps(model, ids(1, 50), cache)):
-            times.append(seen.handle._watcher.channel.sender.now())
+            times.append(seen.handle._watcher.session.channel.sender.now())
             seen.handle.log(step=step)
     assert max(sizes) > 1
     assert [(one.cycle, one.step) for one in seen.scalars] == [(i, i) for i in range(50)]
@@ -120,22 +111,15 @@ def test_each_step_keeps_its_own_time_and_its_own_logged_numbers():
         assert before < frame.time < after
 
 
-def test_with_no_linger_each_step_goes_alone():
-    model = decoder("gpt2")
-    with stretches() as sizes, watching(model, linger=0):
-        generate(model, ids(1, 3), 12)
-    assert set(sizes) == {1}
-
-
-def test_a_step_that_skips_layers_is_left_out_and_the_later_ones_are_captured():
+def test_a_step_that_skips_layers_shows_those_that_ran():
     model, text, cache = tiny("llama", num_hidden_layers=3), ids(1, 9), transformers.DynamicCache()
     with watching(model) as seen:
         list(steps(model, text[:, :6], cache))
         model.config.num_hidden_layers = 2
         list(steps(model, text, cache, 6))
     cycles = [(frame.cycle, len(frame.layers)) for frame in seen.frames()]
-    assert cycles == [(cycle, 3) for cycle in range(6)] + [(7, 2), (8, 2)]
-    assert_window(seen.windows()[-1].blocks[0], eager(model, text)[:8], 2)
+    assert cycles == [(cycle, 3) for cycle in range(6)] + [(6, 2), (7, 2), (8, 2)]
+    assert_window(seen.windows()[-1].blocks[0], eager(model, text)[:8], 3)
 
 
 def assert_as_the_plain_route(model, program, **settings):
@@ -144,7 +128,7 @@ def assert_as_the_plain_route(model, program, **settings):
             return list(program()), seen
 
     outputs, seen = run()
-    with mock.patch.object(Sketch, "outline", return_value=None):
+    with mock.patch.object(caches, "holds", return_value=False):
         plain_outputs, plain = run()
     assert_identical(outputs, plain_outputs)
     assert [frame.cycle for frame in seen.frames()] == [frame.cycle for frame in plain.frames()]
@@ -193,18 +177,6 @@ def test_an_edit_in_place_is_noticed_under_inference_mode():
     assert_as_the_plain_route(model, lambda: swapped_in_place(model, ids(2, 14)), window=8)
 
 
-def test_on_a_gpu_such_an_edit_costs_steps_and_gives_no_wrong_row(monkeypatch):
-    monkeypatch.setattr(stride, "readable", lambda device: False)
-    model, texts = decoder("gpt2"), ids(2, 60)
-    with watching(model, window=8, linger=1, tokenizer=str) as seen:
-        list(swapped_in_place(model, texts))
-    maps = [eager(model, text[None]) for text in texts]
-    for frame in seen.windows():
-        (block,) = frame.blocks
-        assert_window(block, maps[frame.cycle >= 10], block.size, end=frame.cycle + 1)
-    assert block.tokens == tuple(map(str, texts[1, -8:].tolist()))
-
-
 @pytest.mark.parametrize(
     "mode",
     [
@@ -227,39 +199,21 @@ def test_one_step_under_another_mode(mode):
     assert_as_the_plain_route(model, program, window=8)
 
 
-def test_steps_linger_under_a_default_device_and_dtype():
+def test_the_fast_route_under_a_default_device_and_dtype():
     model, mask = decoder("gpt2"), torch.tensor([[0, 1, 1], [1, 1, 1]])
     torch.set_default_dtype(torch.float64)
     try:
-        with stretches() as sizes, watching(model), torch.device("cpu"):
+        with fast_route() as sizes, watching(model), torch.device("cpu"):
             generate(model, ids(2, 3), 12, attention_mask=mask)
     finally:
         torch.set_default_dtype(torch.float32)
-    assert sum(sizes) == 9
-
-
-def test_ctrl_c_while_held_steps_are_sent_loses_only_one():
-    def label(position, _):
-        if position == 5:
-            raise KeyboardInterrupt
-
-    model = decoder("gpt2")
-    # No timer, since only the main thread is ever interrupted.
-    with (
-        mock.patch.object(Linger, "_start_timer"),
-        watching(model, groups=label, linger=1) as seen,
-        pytest.raises(KeyboardInterrupt),
-        stretches() as sizes,
-    ):
-        list(steps(model, ids(1, 60), transformers.DynamicCache()))
-    ends = [frame.blocks[0].end for frame in seen.frames()]
-    assert ends == [end for end in range(1, 4 + sum(sizes)) if end != 6]
+    assert sizes == [2] * 10
 
 
 def test_a_probe_is_told_the_cycle_that_has_just_run():
     model, probe = decoder("gpt2"), mock.Mock()
     with watching(model) as seen:
-        seen.handle._watcher.probe = probe
+        seen.handle._watcher.session.probe = probe
         generate(model, ids(1, 3), 12)
     assert [call.args[1] for call in probe.after_cycle.call_args_list] == list(range(12))
 

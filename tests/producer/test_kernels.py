@@ -6,8 +6,8 @@ import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.integrations import flash_attention
 
-from monitor.producer import readers
-from monitor.producer.spans import locate
+from monitor.producer.sources.pytorch import private, readers
+from monitor.producer.sources.pytorch.attention import Span
 from tests.producer.plain import Decoder
 from tests.producer.rig import (
     MIXED,
@@ -35,7 +35,7 @@ def test_cuda_arguments_are_bound_by_their_schema(name, lse_shape, with_lse):
     query, key, bias = torch.randn(2, 4, 9, 8), torch.randn(2, 4, 9, 8), torch.randn(2, 4, 9, 9)
     given = {"query": query, "key": key, "value": key, "attn_bias": bias, "is_causal": True}
     given |= {"compute_log_sumexp": with_lse, "dropout_p": 0.0, "return_debug_mask": False}
-    op = readers.op_named(name)
+    op = getattr(torch.ops.aten, name).default
     positional = [one.name for one in op._schema.arguments if not one.kwarg_only]
     logits = 0.7 * query @ key.mT + torch.full((9, 9), -torch.inf).triu(1)
     logits += bias if "attn_bias" in positional else 0
@@ -45,8 +45,9 @@ def test_cuda_arguments_are_bound_by_their_schema(name, lse_shape, with_lse):
     assert op._schema.returns[1].name.replace("_", "") == "logsumexp"
 
     args = [given[one] for one in positional]
-    attention = readers.read_call(name)(args, {"scale": 0.7}, (None, lse))
-    weights = attention.weights(1, locate(attention, 1, window=4, causal=True))
+    (known,) = (one for one in readers.READERS if one.name == private.Op(name).name)
+    attention = readers.reader(known)(args, {"scale": 0.7}, (None, lse))
+    weights = attention.weights(1, Span(slice(5, 9), slice(5, 9), slice(0, 1), 0, 9, 9))
     torch.testing.assert_close(weights, logits.softmax(-1)[1, :, 5:][..., [0, 5, 6, 7, 8]])
 
 
@@ -113,7 +114,7 @@ def test_each_cuda_kernel_without_a_sync(kernel, training):
 
 
 @pytest.mark.cuda
-def test_decode_steps_linger_on_cuda_without_a_sync():
+def test_decode_steps_on_cuda_without_a_sync():
     model, text = tiny("llama", initializer_range=0.1).cuda().half(), ids(1, 40).cuda()
     cache = transformers.DynamicCache()
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION), torch.no_grad(), watching(model) as seen:

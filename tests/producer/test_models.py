@@ -5,7 +5,7 @@ import torch
 import transformers
 from torch import nn
 
-from monitor.producer import cycle, readers, spans
+from monitor.producer.sources.pytorch import cycle, readers, spans
 from tests.producer.plain import VOCABULARY, Decoder
 from tests.producer.rig import (
     assert_identical,
@@ -109,8 +109,10 @@ def test_a_stack_run_again_within_one_call_shows_its_first_pass():
             return self.lm(text).logits, generate(self.lm, text.flip(1), 3)
 
     model, text = Chat().eval(), ids(1, 6)
-    (frame,) = run(model, text).frames()
+    seen = run(model, text, settings={"events": True})
+    (frame,), (event,) = seen.frames(), seen.events
     assert_window(frame.blocks[0], eager(model.lm, text), 6)
+    assert (event.kind, "only its first pass" in event.message) == ("left_out", True)
 
 
 def test_vit():

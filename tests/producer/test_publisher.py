@@ -3,8 +3,9 @@ import pytest
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
+from monitor import Publisher
 from monitor.errors import ConfigError, LimitError, MapError
-from monitor.producer import CaptureWarning, Publisher
+from monitor.producer import CaptureWarning
 from monitor.records import Event, Frame, Pulse, Scalars
 from monitor.transport.zmq.receiver import Receiver
 from monitor.window import Assembler, assemble
@@ -227,7 +228,7 @@ def test_every_thins_cycles_but_leaves_no_holes_in_a_window(link):
         run.publish(MAPS, stream="train")
     frames = run.finish()
     assert [frame.cycle for frame in frames] == [0, 4, 8, 0, 4]
-    assert_rows(frames[2].blocks[0], MAPS[:, 6:, 6:])
+    assert_rows(assemble(frames[:3]).blocks[0], MAPS[:, 6:, 6:])
 
 
 def test_scalars_land_on_their_cycle_and_stream(link):

@@ -7,7 +7,7 @@ import pytest
 
 PRELUDE = """
 import itertools, sys, threading, time, torch, monitor
-from monitor.producer import kernels
+from monitor.producer.sources.pytorch import kernels
 from tests.producer.plain import Decoder
 from tests.producer.rig import *
 
@@ -35,16 +35,6 @@ with watching(model, every=40) as seen:
     states = [(model(text), wrapped(), time.sleep(0.002))[1] for _ in range(41)]
 assert [states[call] for call in (0, 1, 39, 40)] == [True, True, False, True]
 assert [(frame.cycle, frame.heads) for frame in seen.frames()] == [(0, (2, 2)), (40, (2, 2))]
-"""
-
-DECODING_ON_THE_CPU = """
-model, states = decoder("gpt2"), []
-model.lm_head.register_forward_hook(lambda *_: (states.append(wrapped()), time.sleep(0.02))[1])
-with watching(model) as seen:
-    for _ in range(2):
-        generate(model, text, 10)
-assert states[:2] == states[10:12] == [True, True] and not (states[9] or states[19])
-assert len(seen.frames()) == 20
 """
 
 ANOTHER_MODEL_IS_WATCHED = """
@@ -109,7 +99,7 @@ for before, work in (remove, install), (install, remove):
             if (error := interrupted(work, line)) is None:
                 break
             errors.append(error), after()
-            states = {kernels._is_wrapped(op) for op, _ in kernels._kernels()}
+            states = {op.is_wrapped() for op in kernels.readers.READERS}
             assert states == {after == install}, line
 assert len(errors) > 40
 """
@@ -120,7 +110,6 @@ assert len(errors) > 40
     [
         "IDLE",
         "BETWEEN_CYCLES",
-        "DECODING_ON_THE_CPU",
         "ANOTHER_MODEL_IS_WATCHED",
         "ANOTHER_THREAD_COMPUTES",
         "THREADS_THAT_COME_AND_GO",

@@ -90,8 +90,8 @@ def attach() -> None:
     report("monitor")
     try:
         with our_package():
-            if not import_module("monitor.producer.calls").watchers:  # Else it attached itself.
-                import_module("monitor.producer").attach()
+            if not (module := import_module("monitor.producer.attach")).handles:
+                module.attach()  # The program has not attached by itself.
     except Exception as error:
         advice = f"install phi-monitor, which needs Python 3.11 or later, in {sys.prefix}"
         print(f"phi-monitor: the program runs unwatched: {error}; {advice}", file=sys.stderr)

@@ -92,7 +92,9 @@ def _is_dense(module: nn.Module | None) -> bool:
 def _activations_within(parent: nn.Module) -> dict[nn.Module, str]:
     """The activation after each dense child, as the order and the names of the children tell it."""
     # Unlike `children()`, this keeps every use of a module that a Sequential repeats.
-    children = [(n, m) for n, m in parent._modules.items() if m is not None]
+    children = [
+        (n, m) for n, m in parent.named_modules(remove_duplicate=False) if n and "." not in n
+    ]
     children = [(name, child) for name, child in children if not isinstance(child, nn.Dropout)]
     kinds = [_activation_name(child) for _, child in children]
     found = [kind for kind in [*kinds, _activation_name(vars(parent).get("activation"))] if kind]

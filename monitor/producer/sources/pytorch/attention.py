@@ -1,12 +1,13 @@
 """One call of an attention kernel, and how to get a window of its weights.
 
 Shapes: B sequences, H heads, L queries, S keys, D features; the window has R rows and K keys.
-Nothing here reads a tensor's values, so none of it makes the host wait for a GPU.
+Nothing here reads a GPU tensor's values, so none of it makes the host wait.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -17,11 +18,23 @@ Index = slice | Tensor
 Bias = Callable[[int, Tensor, Tensor], Tensor]
 """What is added to the logits of one sequence at broadcast rows and columns: [H or 1, ...]."""
 
-FINGERPRINT = 8
+_FINGERPRINT = 8
 """The features of a key that are enough to tell it from another."""
 
-_MASKED = -5000.0
-"""Models mask with -inf, the least float or -10,000, which is then added to a score."""
+_IMPRECISE = 1000.0
+"""Past this log-sum-exp, float32 rounds a score by more than a weight may be off."""
+
+_MASKED = -9000.0
+"""Masks hold -inf, the least float, -1e9 or -10,000, to which a position bias may be added."""
+
+
+class UnreadableError(Exception):
+    """Attention that can give no reading. The message goes on from the layer's name."""
+
+
+def readable(device: torch.device) -> bool:
+    """Whether looking at a tensor's values costs the host no wait."""
+    return device.type == "cpu"
 
 
 class Span(NamedTuple):
@@ -48,13 +61,14 @@ class Attention(ABC):
 
     def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
         self.batch, self.heads, self.queries, self.keys = shape
+        """`keys` is lowered where the last columns are no tokens of the sequence."""
         self.size = math.prod(shape)
         self.device = device
 
     def visible(self, sample: int, rows: Tensor, columns: Tensor) -> Tensor:
-        """Whether the mask lets each row read its column. NaN is no mask."""
+        """Whether the mask lets each row read its column, in any head. NaN is no mask."""
         assert self.bias
-        return ~(self.bias(sample, rows, columns)[0] <= _MASKED)
+        return ~(self.bias(sample, rows, columns) <= _MASKED).all(0)
 
     def positions(self, index: Index) -> Tensor:
         if isinstance(index, Tensor):
@@ -69,22 +83,24 @@ class Attention(ABC):
     def weights(self, sample: int, span: Span) -> Tensor:
         """A new float32 [H, R, 1 + K]: the weights on the first key, then on the window's."""
 
-    @abstractmethod
     def unpacked(self) -> "Attention":
         """This call, with what looked like L queries as the L heads of a group, for one query."""
+        return self
 
 
 class Softmax(Attention):
     """Attention whose whole map the model has computed."""
+
+    flat = False
+    """Its batch and heads came as one axis, which `batch` counts until it is `regrouped`."""
 
     def __init__(
         self, logits: Tensor, output: Tensor, values: Callable[[], Tensor | None] | None = None
     ) -> None:
         """`values` looks for the [B, H, S, D] tensor that the map is about to be applied to."""
         super().__init__(output.shape, output.device)
-        self._values = values
-        self._logits, self._output = logits, output
-        self.bias = lambda sample, rows, columns: logits[sample, :1][:, rows, columns]
+        self._logits, self._output, self._values = logits, output, values
+        self.bias = None if logits is output else partial(_mask_in_scores, logits, output)
 
     def weights(self, sample: int, span: Span) -> Tensor:
         output, rows = self._output[sample], span.rows
@@ -95,11 +111,30 @@ class Softmax(Attention):
 
     def fingerprints(self, sample: int, span: Span) -> Tensor | None:
         values = self._values() if self._values else None
-        return None if values is None else _fingerprints(values, sample, span)
+        fits = values is not None and len(values) == self.batch and values.shape[2] >= self.keys
+        return fingerprints(values, sample, span) if values is not None and fits else None
+
+    def add_mask(self, mask: Tensor) -> None:
+        """Take the word of the additive mask that the layer was given, too."""
+        if scores := self.bias:
+            given = additive(mask, self.batch, self.queries, self._output.shape[3])
+            self.bias = given and (lambda *place: scores(*place) + given(*place))
+
+    def regrouped(self, batch: int, queries: int) -> "Softmax":
+        shape = batch, -1, queries, self._output.shape[3]
+        return Softmax(self._logits.reshape(shape), self._output.reshape(shape), self._values)
 
     def unpacked(self) -> "Softmax":
-        shape = self.batch, -1, 1, self.keys
-        return Softmax(self._logits.reshape(shape), self._output.reshape(shape), self._values)
+        return self.regrouped(self.batch, 1)
+
+
+def _mask_in_scores(
+    logits: Tensor, output: Tensor, sample: int, rows: Tensor, columns: Tensor
+) -> Tensor:
+    """The mask, as far as it shows. A low score alone is no mask: real ones reach -100,000."""
+    scores, weights = logits[sample][:, rows, columns], output[sample][:, rows, columns]
+    filled = (scores <= max(-1e8, torch.finfo(scores.dtype).min / 2)) | (scores == -1e4)
+    return as_bias(~(filled | (scores <= _MASKED) & (weights == 0)))
 
 
 class Fused(Attention):
@@ -125,20 +160,22 @@ class Fused(Attention):
         self._softcap, self._sinks = softcap, sinks
 
     def weights(self, sample: int, span: Span) -> Tensor:
-        if self.lse is None:
+        lse = None if self.lse is None else self.lse[sample, :, span.rows, None]
+        if lse is None or is_imprecise(lse):
             return self._from_all_keys(sample, span)
-        logits = self._logits(sample, span, span.first, span.keys)
-        return logits.sub_(self.lse[sample, :, span.rows, None]).exp_()
+        return self._logits(sample, span, span.first, span.keys).sub_(lse).exp_()
 
     def fingerprints(self, sample: int, span: Span) -> Tensor:
-        return _fingerprints(self.key, sample, span)
+        return fingerprints(self.key, sample, span)
 
     def unpacked(self) -> "Fused":
         bias, heads, group = self.bias, self.heads, self.queries
 
         def spread(sample: int, rows: Tensor, columns: Tensor) -> Tensor:
             assert bias
-            members = torch.arange(group, device=self.device).view(-1, *[1] * rows.ndim)
+            members = torch.arange(group, device=self.device).view(
+                -1, *[1] * max(rows.ndim, columns.ndim)
+            )
             packed = bias(sample, members + rows, columns)
             return packed.expand(heads, *packed.shape[1:]).flatten(0, 1)
 
@@ -152,11 +189,13 @@ class Fused(Attention):
 
     def _from_all_keys(self, sample: int, span: Span) -> Tensor:
         """Without the kernel's own sum, a row's weights depend on every key."""
-        logits = self._logits(sample, span, slice(0, self.keys))
-        total = logits.logsumexp(2, keepdim=True)
+        logits = self._logits(sample, span, slice(0, self.key.shape[2]))
         if self._sinks is not None:
-            total = total.logaddexp(self._sinks.float()[:, None, None])
-        return torch.cat([logits[:, :, span.first], logits[:, :, span.keys]], 2).sub_(total).exp_()
+            sinks = self._sinks.float()[:, None, None].expand(-1, logits.shape[1], 1)
+            logits = torch.cat([logits, sinks], 2)
+        weights = logits.sub_(logits.amax(2, keepdim=True)).exp_()
+        window = torch.cat([weights[:, :, span.first], weights[:, :, span.keys]], 2)
+        return window.div_(weights.sum(2, keepdim=True))
 
     def _logits(self, sample: int, span: Span, *columns: Index) -> Tensor:
         query, all_keys = self._query[sample, :, span.rows].float(), self.key[sample]
@@ -177,8 +216,12 @@ class Fused(Attention):
         return logits
 
 
-def _fingerprints(keys: Tensor, sample: int, span: Span) -> Tensor:
-    return keys[sample, 0, :, :FINGERPRINT][span.keys].clone()
+def is_imprecise(lse: Tensor) -> bool:
+    return readable(lse.device) and float(lse.abs().max()) > _IMPRECISE
+
+
+def fingerprints(keys: Tensor, sample: int, span: Span) -> Tensor:
+    return keys[sample, 0, :, :_FINGERPRINT][span.keys].clone()
 
 
 def _gather(keys: Tensor, columns: tuple[Index, ...]) -> Tensor:
@@ -195,9 +238,11 @@ def additive(mask: Tensor | None, batch: int, queries: int, keys: int) -> Bias |
     """A mask as sdpa takes it: floats to add, or true where a key may be read."""
     if mask is None:
         return None
-    full = mask[(None,) * (4 - mask.ndim)].expand(batch, -1, queries, keys)
+    if 1 < mask.shape[-1] < keys:  # The other columns are no tokens, such as a sink.
+        mask = torch.nn.functional.pad(mask, (0, keys - mask.shape[-1]))
+    full = mask[..., :keys][(None,) * (4 - mask.ndim)].expand(batch, -1, queries, keys)
     return lambda sample, rows, columns: as_bias(full[sample][:, rows, columns])
 
 
-def as_bias(mask: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    return torch.where(mask, 0.0, -torch.inf).to(dtype) if mask.dtype == torch.bool else mask
+def as_bias(mask: Tensor) -> Tensor:
+    return torch.where(mask, 0.0, -torch.inf).float() if mask.dtype == torch.bool else mask

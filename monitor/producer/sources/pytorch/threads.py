@@ -4,7 +4,7 @@ import sys
 import threading
 from types import FrameType
 
-from monitor.producer import calls
+from monitor.producer.sources.pytorch import calls, private
 
 _WAITS = {
     "threading": {"wait", "join", "_wait_for_tstate_lock"},
@@ -13,7 +13,6 @@ _WAITS = {
     "concurrent.futures.thread": {"_worker"},
     "zmq.sugar.poll": {"poll"},
 }
-_COMPILED, _COMPILING, _MODULE = "compile_wrapper", "_compile", "_wrapped_call_impl"
 
 
 def _others() -> list[FrameType]:
@@ -24,9 +23,10 @@ def _others() -> list[FrameType]:
 def in_compiled_function() -> bool:
     """Whether any is running code from `torch.compile` that no module's call has led to."""
     for innermost in _others():
-        names = [frame.f_code.co_name for frame in calls.frames(innermost)][::-1]
-        first = next((name for name in names if name in (_COMPILED, _MODULE)), None)
-        if first == _COMPILED and _COMPILING not in names:
+        stack = list(calls.frames(innermost))[::-1]
+        entries = (f for f in stack if private.is_dynamo(f) or f.f_code is private.ENTRY_CODE)
+        first = next(entries, None)
+        if first and private.is_dynamo(first) and not any(map(private.is_compiling, stack)):
             return True
     return False
 

@@ -1,65 +1,64 @@
 """`monitor.attach()`, and the handle that it returns."""
 
 import os
-from contextlib import suppress
 from importlib import import_module
 from multiprocessing.util import Finalize
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+import torch
 from torch.nn import Module
 
 from monitor.config import Settings, load_settings, with_overrides
 from monitor.errors import InputError, MonitorError
-from monitor.producer import calls, kernels
 from monitor.producer.channel import warn
-from monitor.producer.tokens import Groups, Spelling, check_groups, spelling
-from monitor.producer.watcher import Watcher
+from monitor.producer.session import Session
+from monitor.producer.tokens import Groups, TokenDecoder, check_groups, token_decoder
 from monitor.transport.zmq import discovery
 
-_handles: list["Handle"] = []
+if TYPE_CHECKING:
+    from monitor.producer.sources.pytorch.watcher import Watcher
+
+handles: list["Handle"] = []
+"""The attachments of this process that are open."""
 
 
 class Handle:
     """An attachment. It lasts until `close()`, the end of a `with` block or the process's exit."""
 
-    def __init__(self, watcher: Watcher | None) -> None:
+    def __init__(self, watcher: "Watcher | None") -> None:
         self._watcher = watcher
         if watcher:
-            _handles.append(self)
-            # An attachment to one model comes before one to all.
-            calls.watchers.insert(0 if watcher.only else len(calls.watchers), watcher)
+            handles.append(self)
             self._at_exit = Finalize(None, self.close, exitpriority=0)
 
     @property
     def name(self) -> str | None:
         """The run's name, or None while this process publishes nothing."""
-        sender = self._watcher and self._watcher.channel.sender
+        sender = self._watcher and self._watcher.session.channel.sender
         return sender.run if sender else None
 
     @property
     def watched(self) -> bool:
         """Whether a monitor is listening. While none is, nothing is captured."""
-        return self._watcher is not None and self._watcher.channel.watched
+        return self._watcher is not None and self._watcher.session.channel.watched
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until a monitor is listening, and say whether one came within `timeout` seconds."""
-        return self._watcher is not None and self._watcher.channel.wait(timeout)
+        return self._watcher is not None and self._watcher.session.channel.wait(timeout)
 
     def log(self, *, step: Any = None, **scalars: Any) -> None:
         """Put numbers on the cycle that has just ended. Tensors need no `.item()`."""
         if self._watcher:
-            self._watcher.log(step, scalars)
+            self._watcher.end_open_cycles()
+            self._watcher.session.log({"step": step, **scalars})
 
     def close(self) -> None:
         """Stop watching, and tell the monitors that the run has ended."""
         watcher, self._watcher = self._watcher, None
         if watcher:
             self._at_exit.cancel()
-            with suppress(ValueError):
-                _handles.remove(self)
-                calls.watchers.remove(watcher)
+            handles.remove(self)
             watcher.close()
-            kernels.wrappers.remove()
 
     def __enter__(self) -> Self:
         return self
@@ -72,7 +71,7 @@ class Handle:
             return "<phi-monitor: not publishing>"
         return f"<phi-monitor: run {self.name!r}, {'watched' if self.watched else 'not watched'}>"
 
-    def _gives_way_to(self, model: Module | None, name: str | None) -> bool:
+    def _is_replaced_by(self, model: Module | None, name: str | None) -> bool:
         """A notebook cell that is run twice, or a launched program that attaches, is one run."""
         assert self._watcher
         only = self._watcher.only
@@ -114,17 +113,17 @@ def attach(
     overrides = {"name": name, **settings}
     with_overrides(Settings(), overrides)
     groups = check_groups(groups)
-    spelled = None if tokenizer is None else spelling(tokenizer)
+    decode = None if tokenizer is None else token_decoder(tokenizer)
     try:
-        watcher = _open(model, load_settings(overrides=overrides), name, spelled, groups)
+        watcher = _open(model, load_settings(overrides=overrides), name, decode, groups)
     except (MonitorError, OSError) as error:
         warn(f"nothing is attached, and the model runs on. {error}")
         return Handle(None)
-    handle = Handle(watcher)
-    if probe not in (None, False) and watcher.channel.sender:
+    handle, session = Handle(watcher), watcher.session
+    if probe not in (None, False) and session.channel.sender:
         try:
             prober = import_module("monitor.producer.probe.prober").Prober
-            watcher.probe = prober(model, probe, watcher.channel.sender)
+            session.probe = prober(model, probe, session.channel.sender)
         except BaseException:
             handle.close()
             raise
@@ -135,34 +134,38 @@ def _open(
     model: Module | None,
     settings: Settings,
     name: str | None,
-    spelled: Spelling | None,
+    decode: TokenDecoder | None,
     groups: Groups | None,
-) -> Watcher:
-    for earlier in list(_handles):
-        if earlier._gives_way_to(model, name):
+) -> "Watcher":
+    try:
+        from monitor.producer.sources.pytorch.watcher import Watcher
+    except (AttributeError, ImportError, TypeError) as error:  # From `private`, which checks.
+        raise MonitorError(
+            f"torch {torch.__version__} lacks a private name that attach() needs ({error}). "
+            "Use torch 2.6 to 2.14, or publish the maps with monitor.Publisher"
+        ) from None
+    for earlier in list(handles):
+        if earlier._is_replaced_by(model, name):
             earlier.close()
-    if spelled is None and settings.tokenizer:
+    if decode is None and settings.tokenizer:
         try:
-            spelled = spelling(settings.tokenizer)
+            decode = token_decoder(settings.tokenizer)
         except InputError as error:
             warn(str(error))
-    watcher = Watcher(model, settings, spelled, groups)
+    session = Session(settings)
     # Under a launcher every process attaches, and only those that run a model are runs.
     if model is not None or not discovery.launcher():
-        watcher.channel.open()
-    kernels.wrappers.install()
-    calls.install()
-    watcher.lookout.start()
-    return watcher
+        session.channel.open()
+    return Watcher(session, model, decode, groups)
 
 
 def _after_fork() -> None:
     """The parent's runs stay the parent's. One that has not begun may yet begin here."""
-    for handle in list(_handles):
-        if (watcher := handle._watcher) and watcher.channel.sender:
+    for handle in list(handles):
+        if (watcher := handle._watcher) and watcher.session.channel.sender:
             handle._watcher = None
-            _handles.remove(handle)
-            calls.watchers.remove(watcher)
+            handles.remove(handle)
+            watcher.detach()
 
 
 os.register_at_fork(after_in_child=_after_fork)

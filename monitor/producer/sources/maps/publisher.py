@@ -1,7 +1,5 @@
 """Publishes attention maps that the user already has."""
 
-import time
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,32 +7,29 @@ import torch
 from torch import Tensor
 
 from monitor.config import DECODER_WINDOW, ENCODER_WINDOW, load_settings
-from monitor.errors import ConfigError, InputError, MapError
+from monitor.errors import ConfigError, MapError
 from monitor.limits import MAX_FRAME_BYTES, check_frame
 from monitor.measures.attention.maps import as_layers, as_mask
 from monitor.measures.tensors import as_tensor
-from monitor.producer.channel import Channel
-from monitor.producer.cropping import Batch, Labels
-from monitor.producer.naming import as_scalars, stream_prefix
-from monitor.records import Frame, Message, Scalars
-from monitor.window import Assembler
+from monitor.producer.requests import Request
+from monitor.producer.session import NewRows, Session
+from monitor.producer.sources.maps.cropping import Batch, Labels
+from monitor.producer.streams import CallSeries
 
 DEFAULT_STREAM = "attention"
 _ALWAYS_FIT = MAX_FRAME_BYTES // (2 * ENCODER_WINDOW**2)  # heads
 
 
 @dataclass
-class _Stream:
+class _StreamState:
     """What a stream remembers between cycles, watched or not."""
 
-    cycle: int = -1
+    series: CallSeries
+    request: Request = field(default_factory=Request)
     real: Tensor = field(default_factory=lambda: torch.ones(0, 0, dtype=torch.bool))
     """[B, T]: the mask of the sequences so far."""
-    began: int = 0
-    """The cycle at which those sequences began."""
     generating: bool = False
     """The last cycle brought new rows rather than whole maps."""
-    thinned: Assembler = field(default_factory=Assembler)
 
 
 class Publisher:
@@ -46,10 +41,10 @@ class Publisher:
 
     def __init__(self, name: str | None = None, **settings: Any) -> None:
         self.settings = load_settings(overrides={"name": name, **settings})
-        self._channel = Channel(self.settings)
+        self._session = Session(self.settings, budgeted=False)
+        self._channel = self._session.channel
         self._channel.open()
-        self._streams: defaultdict[str, _Stream] = defaultdict(_Stream)
-        self._latest = DEFAULT_STREAM
+        self._streams: dict[str, _StreamState] = {}
         if sender := self._channel.sender:
             sender.wait_for_launcher()
 
@@ -100,7 +95,8 @@ class Publisher:
         """
         layers = self._chosen(as_layers(maps)[0])
         size, _, rows, keys = next(iter(layers.values())).shape
-        state = self._streams[stream]
+        if (state := self._streams.get(stream)) is None:
+            state = self._streams[stream] = _StreamState(CallSeries(stream, attends=True))
         real, continues = _positions(state, mask, size, rows, keys)
         lengths = {rows, keys, real.shape[1]}
         batch = Batch(
@@ -110,56 +106,48 @@ class Publisher:
             Labels.parse("groups", groups, size, lengths),
         )
         growing = rows < keys or bool(state.generating if growing is None else growing)
-        state.cycle, state.real, state.generating = state.cycle + 1, real, rows < keys
-        state.began = state.began if continues else state.cycle
-        self._latest = stream
-        self._channel.greet()
-
+        state.real, state.generating = real, rows < keys
+        if not continues:
+            self._session.finish(state.request)
+            state.request = Request()
         samples = range(size)[self.settings.sequence :][: self.settings.samples]
-        heads = tuple(layer.shape[1] for layer in batch.layers)
-        if not samples:
-            # An epoch's last batch may be short, which is no reason to stop the user's program.
+        call = None
+        if samples:
+            causal, window = self._window(batch, samples, growing or causal, growing)
+            state.series.window = window if growing else 0
+            call = self._session.begin(state.series)
+        else:  # An epoch's last batch may be short, which is no reason to stop the user's program.
             message = f"`sequence` is {self.settings.sequence}, so a batch of {size} is passed over"
             self._channel.tell("short_batch", message)
-            return
-        causal, window = self._window(batch, samples, growing or causal, growing)
-        due = state.cycle % self.settings.every == 0
-        if not self.watched or not (due or growing):
-            return
-        first_id = state.began * self.settings.samples - samples.start
-        blocks = [batch.block(sample, first_id + sample, window, causal) for sample in samples]
-        if not any(blocks):
-            return
-        step, values = self._numbers(step, scalars)
-        frame = Frame(
-            **self._stamp(stream),
-            blocks=tuple(filter(None, blocks)),
-            layers=tuple(layers),
-            heads=heads,
-            window=window,
-            causal=causal,
-            growing=growing,
-            wall=time.time(),
-            step=step,
-            scalars=values,
-            seq=state.cycle,
-        )
-        if growing and self.settings.every > 1:
-            # A row left out would be a hole in every window, so keep them all and send windows.
-            frame = state.thinned.add(frame)
-        if due:
-            self._send(frame)
+        if call:
+            blocks = {
+                at: block for at in samples if (block := batch.block(at, window, bool(causal)))
+            }
+            new = NewRows(
+                stream=stream,
+                layers=tuple(layers),
+                heads=tuple(layer.shape[1] for layer in batch.layers),
+                window=window,
+                causal=bool(causal),
+                growing=growing,
+                blocks=blocks,
+                shown=list(blocks),
+                parents={at: at for at in blocks},
+                request=state.request,
+                empty=not (blocks or continues),
+            )
+            self._session.send(call, lambda: [new], numbers={"step": step, **scalars})
+        self._session.end(state.series, captured=call is not None)
 
     def log(self, *, step: int | None = None, stream: str | None = None, **scalars: Any) -> None:
         """Add scalars to the cycle just published, or to the last one of `stream`."""
-        stream = stream or self._latest
-        if self.watched and self._streams[stream].cycle >= 0:
-            step, values = self._numbers(step, scalars)
-            self._send(Scalars(**self._stamp(stream), step=step, values=values))
+        state = self._streams.get(stream or "")
+        if state or not stream:
+            self._session.log({"step": step, **scalars}, state.series if state else None)
 
     def close(self) -> None:
         """Tell the monitors that the run has ended. Leaving the process does so too."""
-        self._channel.close()
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -188,27 +176,10 @@ class Publisher:
         check_frame(heads, window if growing else min(keys, window), len(samples))
         return bool(causal), window
 
-    def _numbers(
-        self, step: Any, scalars: dict[str, Any]
-    ) -> tuple[int | None, dict[str, float | None]]:
-        """These are first read when a monitor joins, so a bad one warns rather than raises."""
-        try:
-            values = as_scalars(scalars | {"step": step})
-        except InputError as error:
-            self._channel.tell("bad_scalar", str(error))
-            return None, {}
-        count = values.pop("step")
-        return None if count is None else int(count), values
 
-    def _stamp(self, stream: str) -> dict[str, Any]:
-        return self._channel.stamp(stream_prefix() + stream, self._streams[stream].cycle)
-
-    def _send(self, message: Message) -> None:
-        if sender := self._channel.sender:
-            sender.send(message)
-
-
-def _positions(state: _Stream, mask: Any, size: int, rows: int, keys: int) -> tuple[Tensor, bool]:
+def _positions(
+    state: _StreamState, mask: Any, size: int, rows: int, keys: int
+) -> tuple[Tensor, bool]:
     """The [B, T] mask of the sequences so far, and whether the rows continue the stream's."""
     if rows == keys:
         return as_mask(mask, size, keys).clone(), False

@@ -1,27 +1,35 @@
 """Reads the attention out of one call of each of PyTorch's kernels."""
 
 from collections.abc import Callable
-from functools import cache, partial
-from operator import attrgetter
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from monitor.producer import calls
-from monitor.producer.attention import Attention, Bias, Fused, Softmax, Span, additive, as_bias
-from monitor.producer.layout import as_heads
+from monitor.producer.sources.pytorch import calls, private
+from monitor.producer.sources.pytorch.attention import (
+    Attention,
+    Bias,
+    Fused,
+    Softmax,
+    Span,
+    UnreadableError,
+    additive,
+    as_bias,
+)
 
 Arguments = dict[str, Any]
-Reader = Callable[[Arguments, Any], Attention | None]
 
-CPU_FLASH = "_scaled_dot_product_flash_attention_for_cpu"
 _VALUES = ("v", "value", "values", "value_states", "value_layer", "xv")
+_NESTED = "is given nested tensors, whose attention cannot be read; pad the batch and pass a mask"
 
 
 def read_fused(arguments: Arguments, result: tuple[Tensor, ...]) -> Fused:
     query, key, lse = arguments["query"], arguments["key"], result[1]
+    if query.is_nested:
+        raise UnreadableError(_NESTED)
     batch, _, queries, _ = query.shape
     causal = arguments.get("is_causal", False)
     if causal and key.shape[2] > queries:
@@ -34,9 +42,7 @@ def read_fused(arguments: Arguments, result: tuple[Tensor, ...]) -> Fused:
         key,
         scale=arguments.get("scale"),
         causal=causal,
-        bias=additive(
-            None if mask is None else mask[..., : key.shape[2]], batch, queries, key.shape[2]
-        ),
+        bias=additive(mask, batch, queries, key.shape[2]),
         lse=lse.flatten(2) if usable else None,
     )
 
@@ -52,22 +58,19 @@ def read_softmax(arguments: Arguments, result: Tensor) -> Softmax | None:
     logits = arguments["self"]
     if logits.ndim < 3 or arguments["dim"] not in (-1, logits.ndim - 1):
         return None
-    call = next(calls.running(), None)
-    shape = as_heads(logits.shape, call and call.module)
-    if shape is None:
-        return None
-    keys = shape[3]
-    if logits.shape[-1] > keys:
-        logits, result = logits[..., :keys], result[..., :keys]
+    if logits.is_nested:
+        raise UnreadableError(_NESTED)
+    shape = len(logits), logits.shape[1:-2].numel(), *logits.shape[-2:]
     # Training has no cache, and a look at a frame's variables would prolong their lives.
-    values = None if arguments["self"].requires_grad else partial(_values_of_caller, shape[0], keys)
+    values = None if logits.requires_grad else _values_of_caller
     attention = Softmax(logits.reshape(shape), result.reshape(shape), values)
-    if arguments["self"] is arguments.get("out"):  # The fast path does this where it has no mask.
+    attention.flat = logits.ndim == 3
+    if logits is arguments.get("out"):  # The fast path does this where it has no mask.
         attention.bias = None
     return attention
 
 
-def _values_of_caller(batch: int, keys: int) -> Tensor | None:
+def _values_of_caller() -> Tensor | None:
     """A softmax shows nothing of its sequence, so a reordered cache would pass for the same."""
     for frame in calls.inner_frames():
         code = frame.f_code
@@ -75,7 +78,7 @@ def _values_of_caller(batch: int, keys: int) -> Tensor | None:
         wanted = ("key",) if "sdpa" in code.co_name else _VALUES
         names = [name for name in wanted if name in code.co_varnames]
         for value in map(frame.f_locals.get, names) if names else ():
-            if type(value) is Tensor and value.ndim == 4 and value.shape[::2] == (batch, keys):
+            if type(value) is Tensor and value.ndim == 4:
                 return value
     return None
 
@@ -122,24 +125,21 @@ class Projected(Attention):
         bias = self.bias and partial(_of_sample, self.bias, sample)
         return Fused(query, key, bias=bias).weights(0, span)
 
-    def unpacked(self) -> Attention:
-        return self
-
 
 def _of_sample(bias: Any, sample: int, _: int, rows: Tensor, columns: Tensor) -> Any:
     return bias(sample, rows, columns)
 
 
-READERS: dict[str, Reader] = {
-    CPU_FLASH: read_fused,
-    "_scaled_dot_product_efficient_attention": read_fused,
-    "_scaled_dot_product_cudnn_attention": read_fused,
-    "_scaled_dot_product_flash_attention": read_cuda_flash,
-    "_native_multi_head_attention": Projected,
-    "_masked_softmax": read_masked_softmax,
-    "_nested_tensor_softmax_with_shape": read_masked_softmax,
-    "_softmax": read_softmax,
-    "_softmax.out": read_softmax,
+READERS: dict[private.Op, Callable[[Arguments, Any], Attention | None]] = {
+    private.CPU_FLASH: read_fused,
+    private.CUDA_EFFICIENT: read_fused,
+    private.CUDNN: read_fused,
+    private.CUDA_FLASH: read_cuda_flash,
+    private.FAST_PATH: Projected,
+    private.MASKED_SOFTMAX: read_masked_softmax,
+    private.NESTED_SOFTMAX: read_masked_softmax,
+    private.SOFTMAX: read_softmax,
+    private.SOFTMAX_OUT: read_softmax,
 }
 
 
@@ -148,14 +148,7 @@ def shows_its_softmax(inputs: Tensor) -> bool:
     return inputs.is_cpu
 
 
-def op_named(name: str) -> Any:
-    return attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten)
-
-
-@cache
-def read_call(name: str) -> calls.Read:
+def reader(op: private.Op) -> calls.Reader:
     """An op's reader, which is given the arguments by name, since their order differs."""
-    names, reader = [one.name for one in op_named(name)._schema.arguments], READERS[name]
-    return lambda args, kwargs, result: reader(
-        dict(zip(names, args, strict=False), **kwargs), result
-    )
+    names, read = op.parameters, READERS[op]
+    return lambda args, kwargs, result: read(dict(zip(names, args, strict=False), **kwargs), result)

@@ -58,7 +58,7 @@ class Batch(NamedTuple):
         ahead = [layer[sample, :, offsets[0]][:, offsets[1:]].cpu() for layer in self.layers]
         return any(bool((weights > 0).any()) for weights in ahead)
 
-    def block(self, sample: int, sequence: int, window: int, causal: bool) -> Block | None:
+    def block(self, sample: int, window: int, causal: bool) -> Block | None:
         """One sequence's new rows within the window, or None if they are all padding."""
         new, held = self.layers[0].shape[2:]
         offsets = self._offsets(sample)
@@ -78,7 +78,6 @@ class Batch(NamedTuple):
             rows=weights.numpy(),
             sink=sink.numpy(),
             end=len(offsets) if causal else len(keys),
-            sequence=sequence,
             tokens=self.tokens.at(sample, rows) if self.tokens else None,
             groups=self.groups.at(sample, rows) if self.groups else None,
         )

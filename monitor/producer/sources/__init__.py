@@ -1,0 +1,1 @@
+"""The places that attention can come from. Each is imported only when it is used."""

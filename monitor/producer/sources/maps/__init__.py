@@ -1,0 +1,1 @@
+"""`Publisher`: attention maps that the user already has."""

@@ -1,0 +1,1 @@
+"""`attach`: attention read from the kernels that a PyTorch model calls."""

@@ -1,0 +1,60 @@
+"""What transformers' key-value caches and its `generate()` show of a sequence."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from monitor.producer.sources.pytorch import calls
+
+
+class Generation(NamedTuple):
+    """What the Python stack shows of a loop that generates text."""
+
+    active: bool = False
+    beams: int = 1
+    parents: Tensor | None = None
+    """The row of the batch that each row continues, after beam search has reordered them."""
+    unfinished: Tensor | None = None
+    """For each prompt, whether it is still being answered. The others are fed padding."""
+
+
+def current_generation() -> Generation:
+    """No argument of the model tells of beams or of finished rows, so this reads the loop."""
+    for frame in calls.frames():
+        name = frame.f_code.co_name
+        if name == "_beam_search":
+            own = frame.f_locals
+            unfinished = own.get("is_early_stop_heuristic_unsatisfied")
+            return Generation(True, own.get("num_beams", 1), own.get("beam_idx"), unfinished)
+        if name == "_sample" and "unfinished_sequences" in frame.f_code.co_varnames:
+            return Generation(True, unfinished=frame.f_locals.get("unfinished_sequences"))
+        if name == "generate":
+            return Generation(True)
+    return Generation()
+
+
+def find_cache(values: Iterable[Any]) -> Any:
+    """The first cache among `values`, less any half for cross-attention; or None."""
+    cache = next((value for value in values if hasattr(type(value), "get_seq_length")), None)
+    return vars(cache).get("self_attention_cache", cache) if cache is not None else None
+
+
+def holds(cache: Any, key: Tensor) -> bool:
+    """Whether `key` lies in the cache's own memory."""
+    held = [getattr(layer, "keys", None) for layer in getattr(cache, "layers", ())]
+    held, storage = held or getattr(cache, "key_cache", []), key.untyped_storage().data_ptr()
+    return any(isinstance(k, Tensor) and k.untyped_storage().data_ptr() == storage for k in held)
+
+
+def keys_given(cache: Any, index: Any, queries: int) -> int | None:
+    """How many keys the cache has just handed to layer `index`, if it can tell."""
+    layers = getattr(cache, "layers", ())
+    layer: Any = layers[index] if isinstance(index, int) and 0 <= index < len(layers) else None
+    if not isinstance(keys := getattr(layer, "keys", None), Tensor) or keys.ndim != 4:
+        return None
+    total = layer.get_seq_length()
+    if not isinstance(total, int):  # A static layer counts in a tensor, and hands over every slot.
+        return keys.shape[2]
+    reach = vars(layer).get("sliding_window")
+    return max(keys.shape[2], min(total, reach - 1 + queries) if reach else total)

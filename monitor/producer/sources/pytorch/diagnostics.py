@@ -1,0 +1,138 @@
+"""Tells the user what attention is not being seen, why, and what to change."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch.nn import Module
+
+from monitor.producer.channel import Channel
+from monitor.producer.sources.pytorch import backends, calls, private, threads
+
+_PATIENCE = 3.0
+"""Seconds to wait before speaking, where a model with attention may yet run."""
+
+_CAPTURING_GRAPH = (
+    "attention inside a CUDA graph cannot be seen, since a replay runs no kernel wrapper; "
+    'run the model without one (in torch.compile, a mode other than "reduce-overhead")'
+)
+AMBIGUOUS = (
+    "a compiled model ran only some of its stacks, and compiled code does not say which; "
+    "compile each layer (layer.compile()) in place of the whole model"
+)
+_MAPPED = "a model under torch.func.vmap cannot be seen; those calls are passed over"
+_REPLICA = "nn.DataParallel copies the model on every call; use DistributedDataParallel"
+_OUTSIDE = (
+    "attention ran outside any call of a module, as it does in a compiled function; "
+    "put it in an nn.Module, and compile the model rather than the function that calls it"
+)
+_COMPILED = (
+    "only a compiled function is running, and a model's calls inside one cannot be seen; "
+    "compile the model rather than the function that calls it"
+)
+
+
+class Diagnostics:
+    """Speaks at once where attention is surely being missed, and otherwise after a wait."""
+
+    def __init__(self, channel: Channel, announce: Callable[[], None]) -> None:
+        """`announce` makes a run of a launched process that has not yet called a model."""
+        self.saw_attention = False
+        self._channel, self._announce = channel, announce
+        self._doubt: tuple[float, str] | None = None
+
+    def tell(self, why: str) -> None:
+        self._channel.tell("no_attention", why)
+
+    def cannot_see(self, module: Module) -> bool:
+        """Whether this call must be passed over. Where that loses attention, the user is told."""
+        if private.is_tracing():
+            return True
+        if private.under_vmap():
+            self.tell(_MAPPED)
+        elif private.is_replica(module):
+            self.tell(_REPLICA)
+        elif torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            self.tell(_CAPTURING_GRAPH)
+        else:
+            return False
+        return True
+
+    def left_out(self, causes: Mapping[str, Sequence[str]]) -> None:
+        """Name the layers that give no reading, which `causes` lists under the reason."""
+        parts = [
+            f"`{names[0]}` {cause}" + (f" (likewise {_listed(names[1:])})" if names[1:] else "")
+            for cause, names in causes.items()
+        ]
+        text = ". ".join(parts)
+        if self.saw_attention:
+            self._channel.tell(
+                "left_out", f"some attention is left out: {text}", "info", about=text
+            )
+        else:
+            self._channel.tell("no_attention", f"no self-attention can be read: {text}", about=text)
+
+    def saw_nothing(
+        self, module: Module, *, compiled: bool, has_attention: bool, sure: bool
+    ) -> None:
+        """A call of `module` showed no attention, and no layer of it gave a reason."""
+        if self._channel.has_told("no_attention"):
+            return
+        if has_attention or (sure and not self.saw_attention):
+            self.tell(_explain(module, compiled, has_attention))
+        elif not self.saw_attention:
+            self._suspect(_explain(module, compiled, False))
+
+    def stray_kernel(self) -> None:
+        if self._is_waiting() and not private.in_backward() and not any(calls.running()):
+            self._suspect(_OUTSIDE)
+
+    def check_threads(self) -> None:
+        """A compiled function may call nothing of ours at all, so another thread has to look."""
+        if self._is_waiting() and threads.in_compiled_function():
+            self._suspect(_COMPILED)
+
+    def last_word(self) -> None:
+        if self._doubt and not self.saw_attention and self._channel.sender:
+            self.tell(self._doubt[1])
+
+    def _is_waiting(self) -> bool:
+        """Whether a monitor waits for a first reading, or a launcher for a run to appear."""
+        return not self.saw_attention and (self._channel.watched or self._channel.sender is None)
+
+    def _suspect(self, why: str) -> None:
+        """A doubt is spoken only if it comes up again after the wait."""
+        now = time.monotonic()
+        since, why = self._doubt = self._doubt or (now, why)
+        if now - since > _PATIENCE and not self._channel.has_told("no_attention"):
+            self._announce()
+            if self._channel.sender:
+                self.tell(why)
+
+
+def hidden_by(model: Module, compiled: bool) -> str | None:
+    """What about a whole model would keep its attention from the kernels' wrappers."""
+    devices = {weight.device.type for weight in model.parameters()}
+    if devices and not devices & {"cpu", "cuda"}:
+        return f"it is on `{devices.pop()}`, and only CPU and CUDA kernels are wrapped"
+    if unseen := backends.names_in(model) - {"sdpa", "eager"}:
+        return f'it uses `{unseen.pop()}`; load it with attn_implementation="sdpa"'
+    if compiled or any(map(private.is_compiled, model.modules())):
+        return (
+            "torch.compile has fused its softmax, or replays it as a CUDA graph; compute attention "
+            "with F.scaled_dot_product_attention, and compile in the default mode"
+        )
+    return None
+
+
+def _explain(model: Module, compiled: bool, has_attention: bool) -> str:
+    cause = hidden_by(model, compiled) or (
+        "only cross-attention ran, which is no part of Φ, or its `forward` is compiled or scripted"
+        if has_attention
+        else "it seems to have none; attach(model, probe=True) measures any network's layers"
+    )
+    return f"no self-attention was seen in {type(model).__name__}: {cause}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)

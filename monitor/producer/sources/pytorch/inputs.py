@@ -1,0 +1,123 @@
+"""What the calls around a stack say of its sequences: token ids, padding, documents and length.
+
+These are better evidence than the attention itself, which may ignore a token that is real.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from monitor.producer.sources.pytorch import private
+from monitor.producer.sources.pytorch.caches import find_cache
+from monitor.producer.sources.pytorch.calls import ModuleCall
+
+_IDS = ("input_ids", "idx", "ids", "tokens", "x")
+_SIGNALS = {"pixel_values", "input_features", "input_values"}
+_BOUNDS = ("cu_seq_lens_q", "cu_seqlens", "cu_seqlens_q")
+_INTEGERS = (torch.int64, torch.int32)
+
+
+class Inputs:
+    """The arguments of the calls from a stack's first layer out to the one that took its tokens."""
+
+    def __init__(self, running: Sequence[ModuleCall], causal: bool) -> None:
+        given = [_of_decoder(call) if causal else call.arguments for call in running]
+        self._outermost = given[-1]
+        # Beyond that call, a mask or ids of the same shape would be another stack's.
+        last = next((at for at, one in enumerate(given) if _takes_tokens(one)), len(given) - 1)
+        self._given, self._config = given[: last + 1], vars(running[last].module).get("config")
+        values = (value for call in running for value in call.arguments.values())
+        self.cache: Any = find_cache(values) if causal else None
+
+    @property
+    def asks_for_cache(self) -> bool:
+        """Whether the caller means to continue. Models make a cache even when it does not."""
+        given = self._outermost
+        return "labels" not in given and (
+            given.get("use_cache") is True or "cache" in given or "past_key_values" in given
+        )
+
+    def is_step(self, batch: int) -> bool:
+        """Whether the outermost call brings one token for each sequence."""
+        first = next(self._tensors("inputs_embeds", *_IDS), None)
+        return first is not None and first.shape[:2] == (batch, 1)
+
+    def ids(self, shape: tuple[int, int]) -> Tensor | None:
+        """[B, L]. Only the outermost call is trusted to have them under any other name."""
+        others = list(self._given[-1])[:1] if self._given[-1] is self._outermost else []
+        found = self._tensors(*_IDS, *others)
+        return next((one for one in found if one.dtype in _INTEGERS and one.shape == shape), None)
+
+    def padding_mask(self, batch: int, keys: int, *, exact: bool) -> Tensor | None:
+        """[B, S], 0 at padding. Unless `exact`, it may go back further than the keys do."""
+        for mask in self._tensors("attention_mask"):
+            fits = mask.ndim == 2 and len(mask) == batch and mask.shape[1] >= keys
+            # On its way in, a mask of floats may have been turned into one to add.
+            plain = not mask.is_floating_point() or mask is self._given[-1].get("attention_mask")
+            if fits and plain and not (exact and mask.shape[1] > keys):
+                return mask[:, -keys:]
+        return None
+
+    def surely_real(self, batch: int, queries: int) -> Tensor | None:
+        """[B, L], for a transformers model that was given no mask: all but its padding token."""
+        ids = self.ids((batch, queries))
+        if ids is None or self._config is None or any("mask" in name for name in self._given[-1]):
+            return None
+        pad = getattr(self._config, "pad_token_id", None)
+        return ids != (pad if isinstance(pad, int) else -1)
+
+    @property
+    def bounds(self) -> Tensor | None:
+        """Where each document of a packed batch starts, as flash attention takes it."""
+        return next(self._tensors(*_BOUNDS), None)
+
+    def document_starts(self, sample: int, batch: int, queries: int) -> Tensor | None:
+        """[L], true where positions restart or `cu_seqlens` begins a document."""
+        if (bounds := self.bounds) is not None and bounds.ndim == 1:
+            tokens = torch.arange(queries, device=bounds.device) + sample * queries
+            return (tokens[:, None] == bounds).any(1)
+        for positions in self._tensors("position_ids"):
+            if positions.shape in ((1, queries), (batch, queries)):
+                own = positions[sample % len(positions)]
+                return (own == 0) | (own.diff(prepend=own[:1]) < 0)
+        return None
+
+    def ends_in_token(self, sample: int) -> int | Tensor:
+        """0 if the last column is padding, which a kernel's mask cannot tell from a spare slot."""
+        mask = self._given[-1].get("attention_mask")
+        return mask[sample, -1] != 0 if isinstance(mask, Tensor) and mask.ndim == 2 else 1
+
+    def length(self, sample: int, keys: int) -> int | Tensor | None:
+        """A cached sequence's real tokens. 0 if `keys` holds them all; None if nothing tells."""
+        positions, mask = map(self._given[-1].get, ("position_ids", "attention_mask"))
+        total = None if self.cache is None else self.cache.get_seq_length()
+        # A static layer counts in a tensor, and has a slot for every token.
+        if total <= keys if isinstance(total, int) else hasattr(self.cache, "layers"):
+            return 0
+        if isinstance(mask, Tensor) and mask.ndim == 2:
+            return mask[sample].count_nonzero()
+        if isinstance(positions, Tensor) and positions.ndim == 2:
+            return positions[sample % len(positions), -1] + 1
+        return total if mask is None and isinstance(total, int) else None
+
+    def _tensors(self, *names: str) -> Iterator[Tensor]:
+        """Those of these names, innermost first."""
+        for given in self._given:
+            for name in names:
+                if isinstance(value := given.get(name), Tensor):
+                    yield private.unwrapped(value)
+
+
+def _takes_tokens(given: dict[str, Any]) -> bool:
+    return "input_ids" in given or not _SIGNALS.isdisjoint(given)
+
+
+def _of_decoder(call: ModuleCall) -> dict[str, Any]:
+    """A call's arguments; of an encoder-decoder's, those for its decoder, without their prefix."""
+    given, parts = call.arguments, private.children(private.original(call.module))
+    own = {name[8:]: value for name, value in given.items() if name.startswith("decoder_")}
+    if own or "encoder_outputs" in given or ("encoder" in parts and "decoder" in parts):
+        return {name: given[name] for name in ("use_cache", "labels") if name in given} | own
+    return given
