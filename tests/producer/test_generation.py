@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from monitor.producer.sources.pytorch import attention, cycle, inputs, spans
+from monitor.producer.sources.pytorch import attention, cycle, spans
 from tests.producer.rig import (
     DECODERS,
     assert_identical,
@@ -24,7 +24,7 @@ WINDOW = 8
 def masks(request, monkeypatch):
     """On a GPU the mask's values are out of reach until the cycle is over."""
     if request.param == "left on the device":
-        for module in (attention, cycle, inputs, spans):
+        for module in (attention, cycle, spans):
             monkeypatch.setattr(module, "readable", lambda device: False)
 
 
