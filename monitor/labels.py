@@ -17,6 +17,18 @@ def head_name(layer: int, head: int, layers: Sequence[str]) -> str:
     return f"{layer_name(layer, layers)}.H{head}"
 
 
+def layer_number(layer: int, layers: Sequence[str]) -> int | str:
+    """The number on screen of the layer at this position, as events give it."""
+    number = layer_numbers(layers)[layer]
+    return int(number) if number.isdecimal() and str(int(number)) == number else number
+
+
+def layer_position(number: int | str, layers: Sequence[str]) -> int | None:
+    """The position among `layers` of the layer with this number on screen, if it is there."""
+    numbers = layer_numbers(layers)
+    return numbers.index(str(number)) if str(number) in numbers else None
+
+
 def layer_numbers(names: Sequence[str]) -> tuple[str, ...]:
     """The number in each layer's name, which is not its position if only some were captured."""
     return _numbers(tuple(names))

@@ -5,7 +5,7 @@ chiefly readings, which are what gets shown, printed, stored and sent to a fleet
 """
 
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -184,13 +184,57 @@ class Scalars(Stamped, frozen=True, kw_only=True):
 Severity = Literal["info", "warning", "error"]
 
 
+LayerNumber = int | str
+"""A layer's number on screen, from `labels.layer_number`. It is text only where it is no integer,
+as in `1.2` for a block of a stage, or `0#2` for the second use of a shared layer."""
+
+
+class HeadChange(Struct, frozen=True, kw_only=True):
+    """One head's part in an event."""
+
+    layer: LayerNumber
+    head: int
+    signal: str
+    """The name, in `signals.SIGNALS`, of the signal that changed most."""
+    change: float | None
+    """The signal now less its normal value, in the signal's unit; null if it is not a number."""
+
+
 class Event(Stamped, frozen=True, kw_only=True):
     """Something that the user should hear of. `stream` is empty if it concerns the whole run."""
 
     kind: str
-    """For programs: `invalid_frame`, `collapse`, `capture_off` and so on."""
+    """For programs: `shift`, `logit_growth`, `collapse`, `invalid_frame`, `loop` and so on."""
     message: str
     severity: Severity = "warning"
+    """`info` is a notice, such as a shift that the text explains."""
+    step: int | None = None
+    """The training step, where the stream has one."""
+    layer: LayerNumber | None = None
+    """The layer to which the change is confined; null if it is everywhere, or in no layer."""
+    heads: tuple[HeadChange, ...] = ()
+    """The heads that changed most, strongest first."""
+    since: int | None = None
+    """The last cycle before the change began, as far as it can be told: the `before` to compare."""
+    period: int | None = None
+    """Of a `loop`: how many tokens repeat."""
+    text: str | None = None
+    """Of a `loop`: the text that repeats, which `message` ends by quoting."""
+
+    def quoting(self, text: str) -> Self:
+        """This event with the user's `text`, both as a field and at the end of its message."""
+        return msgspec.structs.replace(self, text=text, message=self.message + _quoted(text))
+
+    def without_text(self) -> Self:
+        """This event as it may go where the text of tokens must not."""
+        if self.text is None:
+            return self
+        message = self.message.removesuffix(_quoted(self.text))
+        return msgspec.structs.replace(self, text=None, message=message)
+
+
+def _quoted(text: str) -> str:
+    return f" The text: {msgspec.json.encode(text).decode()}"
 
 
 def notice(kind: str, message: str, severity: Severity = "warning", run: str = "") -> Event:
@@ -221,16 +265,16 @@ class Estimates(Stamped, frozen=True, kw_only=True):
     rows: tuple[Estimate, ...]
 
 
-HEAD_MEASURES = ("phi", "ei", "determinism", "degeneracy", "entropy", "sink_share")
-
-
 class Detail(Struct, frozen=True, kw_only=True):
     """A reading head by head and token by token. The tokens are the first sample's."""
 
     layers: tuple[str, ...]
     heads: tuple[int, ...]
     per_head: dict[str, NDArray[np.float32]]
-    """[heads] for each of `HEAD_MEASURES`, and for `nats`."""
+    """[heads] for each of `signals.SIGNALS` that is known; NaN for a head that lacks it.
+
+    `distance` is missing while the stream is learning, and `max_logit` if the source has none.
+    """
     per_layer: NDArray[np.float32]
     """[layers] Φ."""
     start: int
@@ -264,6 +308,17 @@ class Reading(Stamped, frozen=True, kw_only=True):
     """The change in `phi_ema` a second; null where smoothing starts or restarts."""
     dphi_dcycle: float | None = None
     level: Level
+    band_low: float | None = None
+    """With `band_high`, the range in which `phi_ema` wanders by noise alone. The level changes
+    only outside it. Both are null until the noise is known."""
+    band_high: float | None = None
+    learning: bool = False
+    """The stream's normal is not yet learned, so no shift can be found."""
+    shift: float | None = None
+    """How far the heads are from normal, as a multiple of the threshold for a `shift` event.
+    Null while learning or warming, and on readings that are not scored."""
+    loop: int | None = None
+    """The period, in tokens, of a loop that this request is still in."""
     warming: bool = False
     """The window is still filling, so Φ rises with its length alone."""
     gap: bool = False
@@ -287,6 +342,10 @@ class Reading(Stamped, frozen=True, kw_only=True):
     entropy: float | None = None
     sink_share: float | None = None
     window_mass: float | None = None
+    edge_phi: float | None = None
+    """Φ at the cut between the newest 8 tokens and the rest; null if the window has no rest."""
+    max_logit: float | None = None
+    """The largest row log-sum-exp of any head; null where the source cannot give it."""
     scalars: dict[str, float | None] = {}
     detail: Detail | None = None
 

@@ -22,7 +22,6 @@ import numpy as np
 
 from monitor.config import Settings
 from monitor.records import (
-    HEAD_MEASURES,
     Block,
     Detail,
     Level,
@@ -32,6 +31,7 @@ from monitor.records import (
     StreamKey,
     Transition,
 )
+from monitor.signals import SIGNALS
 from monitor.source import Source
 from scripts.benchmarks.harness import Row
 
@@ -108,7 +108,7 @@ class Synthetic(Source):
             return Detail(
                 layers=names,
                 heads=(heads,) * layers,
-                per_head=dict.fromkeys((*HEAD_MEASURES, "nats"), values),
+                per_head=dict.fromkeys(SIGNALS, values),
                 per_layer=values[:layers],
                 start=cycle,
                 side=side,

@@ -10,7 +10,8 @@ from monitor.config import Settings
 from monitor.consumer.engine import Engine
 from monitor.consumer.traces import Group, Traces
 from monitor.recording.write.recorder import Recorder
-from monitor.records import HEAD_MEASURES, Detail
+from monitor.records import Detail
+from monitor.signals import SIGNALS
 from tests.measures.processes import overlapping
 from tests.support import make_frame, make_reading, random_maps
 
@@ -30,7 +31,7 @@ def readings_of(heads, cycles=None, **fields):
         detail = Detail(
             layers=tuple(f"layer{index}" for index in range(layers)),
             heads=(width,) * layers,
-            per_head=dict.fromkeys((*HEAD_MEASURES, "nats"), flat),
+            per_head=dict.fromkeys(SIGNALS, flat),
             per_layer=values.mean(1).astype(np.float32),
             start=0,
             side=None,

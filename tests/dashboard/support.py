@@ -11,7 +11,6 @@ from monitor.config import Settings
 from monitor.dashboard.app import Dashboard
 from monitor.dashboard.state.scene import Scene
 from monitor.records import (
-    HEAD_MEASURES,
     BindingToken,
     Block,
     Detail,
@@ -19,6 +18,7 @@ from monitor.records import (
     Reading,
     Transition,
 )
+from monitor.signals import SIGNALS
 from monitor.source import Source
 from tests.support import make_reading
 
@@ -77,7 +77,7 @@ class Scripted(Source):
         return Detail(
             layers=tuple(f"block.{layer}" for layer in range(len(self.heads))),
             heads=self.heads,
-            per_head={name: phi / (1 + place) for place, name in enumerate(HEAD_MEASURES)}
+            per_head={name: phi / (1 + place) for place, name in enumerate(SIGNALS)}
             | {"nats": np.ones(count, "f4")},
             per_layer=np.full(len(self.heads), 0.5, "f4"),
             start=cycle,

@@ -11,13 +11,14 @@ from monitor.dashboard.state.store import Store
 from monitor.dashboard.state.table import CAPACITY, Floats
 from monitor.dashboard.state.track import Track
 from monitor.dashboard.state.transcript import Transcript
-from monitor.records import HEAD_MEASURES, Detail, Transition
+from monitor.records import Detail, Transition
+from monitor.signals import SIGNALS
 from monitor.source import Program, Source
 
 View = Literal["main", "head", "overview"]
 Dialog = Literal["help", "quit"]
 
-HEAD_MODES = ("phi", "share", *HEAD_MEASURES[1:])
+HEAD_MODES = ("phi", "share", *(name for name in SIGNALS if name not in ("phi", "nats")))
 MOST_OVERLAID = 4
 _GREETING_SECONDS = 2.0
 _NARROWEST, _FIRST_SPAN = 8, 48

@@ -12,7 +12,6 @@ from monitor.config import Levels
 from monitor.errors import FrameError
 from monitor.limits import MAX_HEADS, MAX_WINDOW
 from monitor.records import (
-    HEAD_MEASURES,
     Detail,
     Estimates,
     Event,
@@ -168,5 +167,5 @@ def _consistent(detail: Detail) -> bool:
         _small(detail)
         and detail.is_consistent()
         and sum(detail.heads) <= MAX_HEADS
-        and detail.per_head.keys() >= {*HEAD_MEASURES, "nats"}
+        and detail.per_head.keys() >= {"phi", "nats"}
     )

@@ -3,7 +3,6 @@
 import numpy as np
 
 from monitor.records import (
-    HEAD_MEASURES,
     BindingToken,
     Detail,
     HeadMove,
@@ -11,6 +10,7 @@ from monitor.records import (
     Scalars,
     Transition,
 )
+from monitor.signals import SIGNALS
 from tests.support import make_reading
 
 SECRET = "confidential"
@@ -35,7 +35,7 @@ def make_detail(heads=2):
     return Detail(
         layers=("layer0",),
         heads=(heads,),
-        per_head=dict.fromkeys((*HEAD_MEASURES, "nats"), np.linspace(0, 1, heads, dtype="f4")),
+        per_head=dict.fromkeys(SIGNALS, np.linspace(0, 1, heads, dtype="f4")),
         per_layer=np.array([0.5], dtype="f4"),
         start=0,
         side=np.array([True, False]),
