@@ -54,9 +54,10 @@ mqtt:
 # Reacting
 
 alert:
-  command: null        # runs on each transition, with the event as JSON on its stdin
+  command: null        # runs on each transition, with it as JSON on its stdin
+  event_command: null  # runs on each warning and error, likewise
   timeout: 10.0        # seconds before the command is killed
-  per_minute: 12.0     # the most runs a minute
+  per_minute: 12.0     # the most runs a minute, of each command
 
 tensorboard: null      # a log folder to write Φ to
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from monitor.records import Event, HeadChange
+
 # A number that is a whole part of a path is surely an index. The 2 of `gpt2` is not.
 _NUMBERS = (re.compile(r"\b\d+\b"), re.compile(r"\d+"))
 
@@ -27,6 +29,16 @@ def layer_position(number: int | str, layers: Sequence[str]) -> int | None:
     """The position among `layers` of the layer with this number on screen, if it is there."""
     numbers = layer_numbers(layers)
     return numbers.index(str(number)) if str(number) in numbers else None
+
+
+def changed_head_name(change: HeadChange) -> str:
+    return f"L{change.layer}.H{change.head}"
+
+
+def event_place(event: Event) -> str:
+    """When an event happened, in the user's terms: `step 310`, or `cycle 52 of gen-3`."""
+    when = f"cycle {event.cycle:,}" if event.step is None else f"step {event.step:,}"
+    return when if event.request is None else f"{when} of {event.request}"
 
 
 def layer_numbers(names: Sequence[str]) -> tuple[str, ...]:

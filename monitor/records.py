@@ -184,6 +184,11 @@ class Scalars(Stamped, frozen=True, kw_only=True):
 Severity = Literal["info", "warning", "error"]
 
 
+DIAGNOSES = frozenset(
+    {"shift", "logit_growth", "collapse", "invalid_frame", "loop", "document_leak"}
+)
+"""The kinds of event that are about the model, and not about the monitor."""
+
 LayerNumber = int | str
 """A layer's number on screen, from `labels.layer_number`. It is text only where it is no integer,
 as in `1.2` for a block of a stage, or `0#2` for the second use of a shared layer."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from monitor.records import Reading, Record, Scalars, Stamped, Transition
+from monitor.records import Event, Reading, Record, Scalars, Stamped, Transition
 
 
 class ScalarJoiner:
@@ -64,7 +64,7 @@ def _fold(scalars: Scalars, held: list[Record]) -> bool:
     found = False
     for index, record in enumerate(held):
         if (
-            isinstance(record, Reading | Transition)
+            isinstance(record, Reading | Transition | Event)
             and (record.key, record.cycle) == (scalars.key, scalars.cycle)
             and scalars.request in (None, record.request)
         ):

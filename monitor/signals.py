@@ -111,3 +111,5 @@ _TABLE = (
 
 SIGNALS: dict[str, Signal] = {signal.name: signal for signal in _TABLE}
 """Every per-head signal by name, in the order in which screens offer them."""
+SUMMARISED = tuple(signal.name for signal in _TABLE if signal.summary)
+"""The signals that a `Reading` has a field for."""

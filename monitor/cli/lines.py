@@ -10,8 +10,10 @@ from contextlib import suppress
 import click
 
 from monitor.errors import MonitorError
+from monitor.labels import event_place
+from monitor.outputs.registry import OUTPUTS
 from monitor.recording.read.tables import printable
-from monitor.records import Event, Reading, Record, Scalars, Status, to_json
+from monitor.records import DIAGNOSES, Event, Reading, Record, Scalars, Status, to_json
 from monitor.scalars import ScalarJoiner
 from monitor.source import Source
 
@@ -21,7 +23,7 @@ _TICK = 0.05
 _FIRST_WAIT = 1.0
 _LOGGED_WAIT = 5.0
 # How the kinds of the monitor's own troubles begin. Stdout may well be a file, or /dev/null.
-_ALSO_ON_STDERR = "recording_", "broker_", "output_", "alert_failed", "refused", "tensorboard"
+_ALSO_ON_STDERR = "recording_", "output_", "refused", *(kind.events for kind in OUTPUTS)
 
 
 class LinePrinter:
@@ -48,7 +50,7 @@ class LinePrinter:
         """Print what a closed source still had waiting."""
         if self._source.live:
             self._take(self._source.poll())
-        _write(self._joiner.release())
+        self._print(self._joiner.release())
 
     def _take(self, records: list[Record]) -> None:
         ready: list[Record] = []
@@ -59,13 +61,17 @@ class LinePrinter:
                 ready += self._joiner.add(record)
                 if self._source.live:
                     self._schedule(record)
-                    if isinstance(record, Event) and record.kind.startswith(_ALSO_ON_STDERR):
-                        tell_event(record)
         now = time.monotonic()
         for producer in [producer for producer, due in self._due.items() if due <= now]:
             del self._due[producer]
             ready += self._joiner.release(producer)
-        _write(ready)
+        self._print(ready)
+
+    def _print(self, records: list[Record]) -> None:
+        for record in records if self._source.live else ():
+            if isinstance(record, Event) and _is_urgent(record):
+                tell_event(record)
+        _write(records)
 
     def _schedule(self, record: Record) -> None:
         if isinstance(record, Reading):
@@ -87,9 +93,19 @@ class LinePrinter:
         return [status]
 
 
+def _is_urgent(event: Event) -> bool:
+    if event.kind in DIAGNOSES:
+        return event.severity != "info"
+    return event.kind.startswith(_ALSO_ON_STDERR)
+
+
 def tell_event(event: Event) -> None:
+    """Say an event on stderr, as a plain line."""
+    line = event.message
+    if event.kind in DIAGNOSES and event.stream:
+        line = f"{event.run} / {event.stream}, {event_place(event)}: {line}"
     with suppress(OSError):
-        click.echo(f"phi-monitor: {printable(event.message)}", err=True)
+        click.echo(f"phi-monitor: {printable(line)}", err=True)
 
 
 def discard_stdout() -> None:

@@ -10,6 +10,7 @@ import click
 
 from monitor.config import Settings, load_settings
 from monitor.errors import ConfigError
+from monitor.outputs.registry import OUTPUTS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -93,9 +94,7 @@ consuming = _group(
         "--split", type=POSITIVE, metavar="MB", help="Start a new recording file at this size."
     ),
     _switch("--force", help="Overwrite an existing recording."),
-    click.option("--mqtt", metavar="URL", help="Publish to this broker."),
-    click.option("--on-transition", metavar="CMD", help="Run this, with the event on its stdin."),
-    click.option("--tensorboard", metavar="DIR", help="Write Φ to TensorBoard logs here."),
+    *(click.option(kind.flag, metavar=kind.metavar, help=kind.help) for kind in OUTPUTS),
 )
 
 launching = _group(
@@ -105,7 +104,7 @@ launching = _group(
     _switch("--insecure", help="Allow TCP beyond loopback without keys."),
 )
 
-_SETTING_OF_FLAG = {"mqtt": "mqtt.url", "on_transition": "alert.command"}
+_SETTING_OF_FLAG = {kind.flag[2:].replace("-", "_"): kind.setting for kind in OUTPUTS}
 
 
 def overrides_of(flags: dict[str, Any]) -> dict[str, object]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from monitor.cli.lines import LinePrinter, discard_stdout, tell_event
 from monitor.cli.options import Options
 from monitor.errors import ConfigError
+from monitor.outputs.registry import open_outputs
 from monitor.records import Event
 from monitor.source import Program, Source
 
@@ -144,18 +145,7 @@ def _equip(loop: "Loop", options: Options) -> None:
     if not options.as_json:
         loop.recent = Recent(settings.window)
     loop.outputs.append(SlowMeasures(loop.post))
-    if settings.mqtt.url:
-        from monitor.outputs.mqtt.output import MqttOutput
-
-        loop.outputs.append(MqttOutput(settings, loop.post))
-    if settings.alert.command:
-        from monitor.outputs.alerts import CommandAlert
-
-        loop.outputs.append(CommandAlert(settings.alert, loop.post))
-    if settings.tensorboard:
-        from monitor.outputs.tensorboard import TensorBoardOutput
-
-        loop.outputs.append(TensorBoardOutput(settings.tensorboard, loop.post))
+    loop.outputs.extend(open_outputs(settings, loop.post))
 
 
 def _all_ended(loop: "Loop", targets: Sequence[str], seen: Collection[str]) -> Callable[[], bool]:

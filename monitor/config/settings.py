@@ -59,6 +59,7 @@ class Mqtt(Struct, frozen=True, kw_only=True):
 
 class Alert(Struct, frozen=True, kw_only=True):
     command: str | None = None
+    event_command: str | None = None
     timeout: Positive = 10.0
     per_minute: Positive = 12.0
 

@@ -21,7 +21,7 @@ def rotate(x: Tensor) -> Tensor:
     return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1)
 
 
-class Attention(nn.Module):
+class AttentionLayer(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -48,7 +48,7 @@ class CopyModel(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.embed = nn.Embedding(SYMBOLS, width)
-            self.layers = nn.Sequential(*(Attention(width, heads) for _ in range(layers)))
+            self.layers = nn.Sequential(*(AttentionLayer(width, heads) for _ in range(layers)))
             self.norm = nn.LayerNorm(width)
             self.unembed = nn.Linear(width, SYMBOLS)
 

@@ -1,4 +1,4 @@
-"""Runs the user's command on each transition."""
+"""Runs the user's commands: one on each transition, another on each warning and error."""
 
 import os
 import signal
@@ -8,33 +8,68 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import IO
+from typing import IO, NamedTuple
 
 from monitor.config.loading import PREFIX
-from monitor.config.settings import Alert
+from monitor.config.settings import Alert, Settings
 from monitor.errors import ConfigError
+from monitor.outputs.steps import StepWaiter
 from monitor.records import Event, Record, StreamKey, Transition, to_json
 
 MAX_WAITING = 256
 _QUOTED_BYTES = 300
 
+_Cause = Transition | Event
+
+
+class Trigger(NamedTuple):
+    """What a command is run for."""
+
+    plural: str
+    setting: str
+    matches: Callable[[_Cause], bool]
+
+
+def _is_trouble(record: _Cause) -> bool:
+    """A command's own failure is left out, or it would run the command again without end."""
+    return (
+        isinstance(record, Event)
+        and record.severity != "info"
+        and not record.kind.startswith("alert_")
+    )
+
+
+def on_transition(settings: Settings, emit: Callable[[Event], None]) -> "CommandAlert":
+    trigger = Trigger("transitions", "alert.command", lambda one: isinstance(one, Transition))
+    return CommandAlert(settings.alert.command, trigger, settings.alert, emit)
+
+
+def on_event(settings: Settings, emit: Callable[[Event], None]) -> "CommandAlert":
+    trigger = Trigger("events", "alert.event_command", _is_trouble)
+    return CommandAlert(settings.alert.event_command, trigger, settings.alert, emit)
+
 
 class CommandAlert:
     """A `source.Output`. Commands run one at a time and in order, on a thread of their own.
 
-    Past the rate limit transitions are skipped, but each stream's newest waits for its turn: its
-    last alert names the level that it really reached, and a restless stream drowns out no other.
+    Past the rate limit alerts are skipped, but each stream's newest of each kind waits for its
+    turn: its last alert names the level that it really reached, and a restless stream or kind of
+    event drowns out no other.
     """
 
-    def __init__(self, settings: Alert, emit: Callable[[Event], None]) -> None:
-        if not settings.command or not settings.command.strip():
-            raise ConfigError("no command to run on a transition; set `alert.command`")
-        self._command = settings.command
+    def __init__(
+        self, command: str | None, trigger: Trigger, settings: Alert, emit: Callable[[Event], None]
+    ) -> None:
+        if not command or not command.strip():
+            raise ConfigError(f"no command to run on {trigger.plural}; set `{trigger.setting}`")
+        self._command = command
+        self._trigger = trigger
+        self._steps = StepWaiter()
         self._settings = settings
         self._emit = emit
         self._changed = threading.Condition()
-        self._waiting: deque[Transition] = deque()
-        self._held: dict[StreamKey, Transition] = {}
+        self._waiting: deque[_Cause] = deque()
+        self._held: dict[tuple[StreamKey, str], _Cause] = {}
         self._skipped = 0
         self._allowance = self._burst = max(1.0, settings.per_minute)
         self._refilled = time.monotonic()
@@ -43,29 +78,36 @@ class CommandAlert:
         self._thread.start()
 
     def write(self, record: Record) -> None:
-        if not isinstance(record, Transition):
+        for ready in self._steps.add(record):
+            self._take(ready)
+
+    def close(self) -> None:
+        """Run the alerts that wait. None starts later than one timeout from now."""
+        for ready in self._steps.release():
+            self._take(ready)
+        with self._changed:
+            self._deadline = self._deadline or time.monotonic() + self._settings.timeout
+            self._changed.notify()
+        self._thread.join()
+
+    def _take(self, record: Record) -> None:
+        if not (isinstance(record, _Cause) and self._trigger.matches(record)):
             return
+        slot = record.key, record.kind if isinstance(record, Event) else ""
         with self._changed:
             starts_spell = not self._held
-            room = record.key in self._held or len(self._held) < MAX_WAITING
-            self._skipped += record.key in self._held or not room
+            room = slot in self._held or len(self._held) < MAX_WAITING
+            self._skipped += slot in self._held or not room
             if room:
-                self._held[record.key] = record
+                self._held[slot] = record
             limited = not self._admit()
             self._changed.notify()
         if limited and starts_spell:
             limit = f"{self._settings.per_minute:g} a minute (`alert.per_minute`)"
             self._tell(record, "alert_limited", f"alerts are held back by their limit of {limit}")
 
-    def close(self) -> None:
-        """Run the alerts that wait. None starts later than one timeout from now."""
-        with self._changed:
-            self._deadline = self._deadline or time.monotonic() + self._settings.timeout
-            self._changed.notify()
-        self._thread.join()
-
     def _admit(self) -> bool:
-        """Move the longest-held transition to the queue, if the rate limit has room for it."""
+        """Move the longest-held alert to the queue, if the rate limit has room for it."""
         now = time.monotonic()
         earned = (now - self._refilled) * self._settings.per_minute / 60
         self._allowance, self._refilled = min(self._burst, self._allowance + earned), now
@@ -75,7 +117,7 @@ class CommandAlert:
         self._allowance -= 1
         return True
 
-    def _next(self) -> Transition | None:
+    def _next(self) -> _Cause | None:
         with self._changed:
             while not self._admit() and not self._waiting and self._deadline is None:
                 turn = (1 - self._allowance) * 60 / self._settings.per_minute
@@ -84,10 +126,10 @@ class CommandAlert:
             return self._waiting.popleft() if self._waiting and not late else None
 
     def _work(self) -> None:
-        while transition := self._next():
-            if failure := _run(self._command, to_json(transition), self._settings.timeout):
-                self._tell(transition, "alert_failed", f"the alert command {failure}")
-            self._tell_skipped(transition)
+        while cause := self._next():
+            if failure := _run(self._command, to_json(cause), self._settings.timeout):
+                self._tell(cause, "alert_failed", f"the alert command {failure}")
+            self._tell_skipped(cause)
         with self._changed:
             left = [*self._waiting, *self._held.values()]
             self._skipped += len(left)
@@ -95,14 +137,15 @@ class CommandAlert:
         if left:
             self._tell_skipped(left[-1])
 
-    def _tell_skipped(self, transition: Transition) -> None:
+    def _tell_skipped(self, cause: _Cause) -> None:
         with self._changed:
             skipped, self._skipped = self._skipped, 0
         if skipped:
-            self._tell(transition, "alert_skipped", f"{skipped:,} transitions got no alert")
+            message = f"{skipped:,} {self._trigger.plural} got no alert"
+            self._tell(cause, "alert_skipped", message)
 
-    def _tell(self, transition: Transition, kind: str, message: str) -> None:
-        self._emit(Event(**transition.stamp(), kind=kind, message=message))
+    def _tell(self, cause: _Cause, kind: str, message: str) -> None:
+        self._emit(Event(**cause.stamp(), kind=kind, message=message))
 
 
 def _run(command: str, event: bytes, timeout: float) -> str | None:

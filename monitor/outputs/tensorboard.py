@@ -1,4 +1,4 @@
-"""Writes Φ as TensorBoard scalars, beside the user's own curves."""
+"""Writes Φ and the heads' signals as TensorBoard scalars, beside the user's own curves."""
 
 import hashlib
 import os
@@ -11,14 +11,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from monitor.config import Settings
 from monitor.errors import ConfigError
+from monitor.extras import require_extra
 from monitor.records import Event, Level, Reading, Record, Scalars, Status, StreamKey
 from monitor.scalars import ScalarJoiner
+from monitor.signals import SUMMARISED
 
 MAX_WAITING = 65_536
 _FLUSH_SECONDS = 1.0
 _LEVELS = {level: index for index, level in enumerate(Level)}
-_CURVES = ("phi", "phi_ema", "dphi_dt", "nats", "cross_modal", "ei", "entropy", "sink_share")
+_CURVES = (*SUMMARISED, "phi_ema", "dphi_dt", "cross_modal", "shift")
 
 
 class TensorBoardOutput:
@@ -28,14 +31,13 @@ class TensorBoardOutput:
     `phi_by_cycle/` until its first step, and from then on under `phi/`, at the user's steps.
     """
 
-    def __init__(self, folder: str | Path, emit: Callable[[Event], None]) -> None:
-        try:
-            from tensorboard.compat.proto import event_pb2
-            from tensorboard.summary.writer.record_writer import RecordWriter
-        except ImportError:
-            raise ConfigError(
-                "--tensorboard needs an extra: pip install 'phi-monitor[tensorboard]'"
-            ) from None
+    def __init__(self, settings: Settings, emit: Callable[[Event], None]) -> None:
+        if not (folder := settings.tensorboard):
+            raise ConfigError("no folder for TensorBoard's logs; set `tensorboard`")
+        require_extra("tensorboard", "--tensorboard")
+        from tensorboard.compat.proto import event_pb2
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
         self._event, self._records = event_pb2.Event, RecordWriter
         self._folder = Path(folder).expanduser() / "phi-monitor"
         try:

@@ -1,6 +1,6 @@
 from monitor.cli.lines import LinePrinter
 from monitor.config import Settings
-from monitor.records import Scalars, Status
+from monitor.records import Event, Scalars, Status
 from monitor.source import Source
 from tests.support import json_lines, make_reading
 
@@ -11,8 +11,20 @@ class Batch(Source):
         self.records = list(records)
 
     def poll(self, timeout=0.0):
-        self.finished = True
-        return self.records
+        records, self.records, self.finished = self.records, [], True
+        return records
+
+
+def test_a_warning_about_the_model_gets_its_step_and_a_plain_line_on_stderr(capfd):
+    reading = make_reading(7)
+    warning = Event(**reading.stamp(), kind="shift", message="L1.H2 \x1b[2Jchanged")
+    notice = Event(**reading.stamp(), kind="shift", message="the text changed", severity="info")
+    printer = LinePrinter(Batch(reading, warning, notice, Scalars(**reading.stamp(), step=107)))
+    printer.follow()
+    printer.finish()
+    out, err = capfd.readouterr()
+    assert [event["step"] for event in json_lines(out, "event")] == [107, 107]
+    assert err == "phi-monitor: run / decoder, step 107: L1.H2 \\x1b[2Jchanged\n"
 
 
 def test_one_runs_end_does_not_part_anothers_reading_from_its_loss(capfd):

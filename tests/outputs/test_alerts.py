@@ -4,11 +4,12 @@ import subprocess
 
 import pytest
 
-from monitor.config.settings import Alert
+from monitor.config.settings import Alert, Settings
 from monitor.errors import ConfigError
-from monitor.outputs.alerts import CommandAlert
+from monitor.outputs.alerts import on_event, on_transition
+from monitor.records import Event, Status
 from tests.support import json_lines, make_reading, wait_for
-from tests.transport.mqtt.samples import make_transition
+from tests.transport.mqtt.samples import make_scalars, make_transition
 
 
 @pytest.fixture(autouse=True)
@@ -16,10 +17,10 @@ def _in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def alert_on(records, command, **settings):
+def alert_on(records, command, opener=on_transition, **settings):
     """Write the records and close at once, as a short run does. Gives the events."""
-    told = []
-    with contextlib.closing(CommandAlert(Alert(command=command, **settings), told.append)) as alert:
+    told, alerts = [], Alert(command=command, event_command=command, **settings)
+    with contextlib.closing(opener(Settings(alert=alerts), told.append)) as alert:
         for record in records:
             alert.write(record)
     return told
@@ -34,6 +35,36 @@ def test_each_transition_of_a_short_run_reaches_stdin_in_order(tmp_path):
     assert alert_on(records, "cat >> log", timeout=60) == []
     assert cycles_in(tmp_path / "log") == [1, 2, 3, 4, 5]
     assert json_lines((tmp_path / "log").read_text())[0]["to"] == "FULL"
+
+
+def make_event(cycle, kind="shift", **fields):
+    return Event(**make_reading(cycle).stamp(), kind=kind, message="it changed", **fields)
+
+
+def test_the_event_command_runs_for_warnings_and_errors_but_not_for_its_own_failure(tmp_path):
+    records = [make_transition(0), make_event(1, severity="info"), make_event(2)]
+    records += [make_event(3, "alert_failed"), make_event(4, "invalid_frame", severity="error")]
+    assert alert_on(records, "cat >> log", on_event, timeout=60) == []
+    assert cycles_in(tmp_path / "log") == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("opener", "make"), [(on_transition, make_transition), (on_event, make_event)]
+)
+def test_an_alert_gets_the_step_that_is_logged_after_its_cycle(tmp_path, opener, make):
+    records = [make_scalars(0, step=100), make(1), make_scalars(1, loss=2.0)]
+    records += [make_scalars(1, step=101), make(2), make_reading(3), make_scalars(3, step=102)]
+    alert_on([*records, make(4)], "cat >> log", opener, timeout=60)
+    alerts = json_lines((tmp_path / "log").read_text())
+    assert [(each["cycle"], each["step"]) for each in alerts] == [(1, 101), (2, None), (4, None)]
+
+
+def test_an_alert_stops_waiting_for_its_step_when_the_run_ends(tmp_path):
+    settings = Settings(alert=Alert(event_command="cat >> log"))
+    with contextlib.closing(on_event(settings, print)) as alert:
+        for record in make_scalars(0, step=0), make_event(1), Status(run="run", state="ended"):
+            alert.write(record)
+        wait_for(lambda: cycles_in(tmp_path / "log") == [1])
 
 
 def test_text_in_the_event_stays_text(tmp_path):
@@ -59,7 +90,7 @@ def test_a_misspelt_command_is_named():
 
 def test_an_empty_command_is_refused():
     with pytest.raises(ConfigError, match="no command"):
-        CommandAlert(Alert(command=" "), print)
+        on_transition(Settings(alert=Alert(command=" ")), print)
 
 
 def test_the_timeout_kills_the_commands_children_too(tmp_path):
@@ -99,7 +130,7 @@ def test_alerts_past_the_rate_limit_are_counted_and_told(tmp_path):
 
 def test_each_streams_newest_of_a_burst_fires_once_the_limit_allows(tmp_path):
     settings = Alert(command="cat >> log", per_minute=30)
-    with contextlib.closing(CommandAlert(settings, lambda _: None)) as alert:
+    with contextlib.closing(on_transition(Settings(alert=settings), lambda _: None)) as alert:
         for cycle in range(100):
             alert.write(make_transition(cycle, run="quiet" if cycle == 50 else "restless"))
         wait_for(lambda: 50 in cycles_in(tmp_path / "log"))
@@ -109,7 +140,7 @@ def test_each_streams_newest_of_a_burst_fires_once_the_limit_allows(tmp_path):
 def test_writing_goes_on_while_a_command_runs(tmp_path):
     os.mkfifo("gate")
     settings = Alert(command="cat >> log; test -e passed || cat gate > passed", timeout=60)
-    with contextlib.closing(CommandAlert(settings, print)) as alert:
+    with contextlib.closing(on_transition(Settings(alert=settings), print)) as alert:
         alert.write(make_transition(0))
         with (tmp_path / "gate").open("w"):
             alert.write(make_transition(1))

@@ -5,16 +5,22 @@ import sys
 import pytest
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
+from monitor.config import Settings
 from monitor.errors import ConfigError
 from monitor.outputs.tensorboard import TensorBoardOutput
 from monitor.records import Status
+from monitor.signals import SUMMARISED
 from tests.support import make_reading, wait_for
 from tests.transport.mqtt.samples import make_scalars
 
 
+def open_output(folder, emit):
+    return TensorBoardOutput(Settings(tensorboard=str(folder)), emit)
+
+
 def write(folder, records):
     told = []
-    with contextlib.closing(TensorBoardOutput(folder, told.append)) as output:
+    with contextlib.closing(open_output(folder, told.append)) as output:
         for record in records:
             output.write(record)
     assert told == []
@@ -39,6 +45,14 @@ def test_phi_lands_on_the_step_that_was_logged_after_its_reading(tmp_path):
     assert curves["phi/phi"] == [(100, 0.25), (101, 0.5), (102, 0.75)]
     assert curves["phi/level"] == [(100, 0), (101, 1), (102, 3)]
     assert [step for step, _ in curves["phi/dphi_dt"]] == [101, 102]  # The first is null, not 0.
+
+
+def test_every_signal_of_the_table_gets_a_curve(tmp_path):
+    values = {name: 0.25 for name in SUMMARISED if name not in ("phi", "nats")}
+    write(tmp_path, [make_reading(0, step=1, shift=0.5, **values)])
+    curves = read(tmp_path)["phi-monitor/run/decoder"]
+    assert curves.keys() >= {f"phi/{name}" for name in (*SUMMARISED, "shift")}
+    assert curves["phi/max_logit"] == [(1, 0.25)]
 
 
 def test_steps_and_cycles_never_share_a_curve(tmp_path):
@@ -69,7 +83,7 @@ def test_a_resumed_run_adds_to_its_curves(tmp_path):
 
 
 def test_a_runs_last_reading_shows_while_the_consumer_goes_on(tmp_path):
-    with contextlib.closing(TensorBoardOutput(tmp_path, print)) as output:
+    with contextlib.closing(open_output(tmp_path, print)) as output:
         output.write(make_reading(0))
         output.write(Status(run="run", state="ended"))
         wait_for(lambda: read(tmp_path).get("phi-monitor/run/decoder"))
@@ -77,7 +91,7 @@ def test_a_runs_last_reading_shows_while_the_consumer_goes_on(tmp_path):
 
 def test_a_folder_that_fails_later_is_told_once_and_stops_nothing_else(tmp_path):
     told = []
-    with contextlib.closing(TensorBoardOutput(tmp_path / "logs", told.append)) as output:
+    with contextlib.closing(open_output(tmp_path / "logs", told.append)) as output:
         shutil.rmtree(tmp_path / "logs")
         (tmp_path / "logs").touch()
         for cycle in range(4):
@@ -91,10 +105,10 @@ def test_a_folder_that_fails_later_is_told_once_and_stops_nothing_else(tmp_path)
 def test_a_folder_that_cannot_be_made_is_refused_at_once(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(ConfigError, match="cannot write TensorBoard logs"):
-        TensorBoardOutput(tmp_path / "file", print)
+        open_output(tmp_path / "file", print)
 
 
 def test_without_the_extra_the_error_says_what_to_install(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorboard.compat.proto", None)
-    with pytest.raises(ConfigError, match=r"phi-monitor\[tensorboard\]"):
-        TensorBoardOutput(tmp_path, print)
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    with pytest.raises(ConfigError, match=r"pip install '\.\[tensorboard\]'"):
+        open_output(tmp_path, print)

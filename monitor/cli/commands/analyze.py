@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -12,8 +11,9 @@ import msgspec
 from monitor.cli import opening
 from monitor.cli.options import FILE, measuring, overrides_of
 from monitor.config import load_settings
-from monitor.errors import InputError, MonitorError
+from monitor.errors import InputError
 from monitor.export.files import replacing
+from monitor.extras import require_extra
 from monitor.recording.read.tables import printable
 
 if TYPE_CHECKING:
@@ -116,8 +116,7 @@ def _page_file(
         return nullcontext()
     if path.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter(f"{path} must end in .html", param_hint="--output")
-    if not find_spec("matplotlib"):
-        raise MonitorError("the page needs matplotlib: pip install 'phi-monitor[report]'")
+    require_extra("report", "the page")
     return replacing(path, inputs, force or _is_report(path))
 
 

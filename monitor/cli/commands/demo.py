@@ -1,7 +1,6 @@
 """`phi-monitor demo`."""
 
 import sys
-from importlib.util import find_spec
 from pathlib import PurePath
 from typing import Any
 
@@ -14,6 +13,7 @@ from monitor.cli.launcher.program import ChildProgram
 from monitor.cli.session import open_live
 from monitor.demo.job import PROMPT, TRAINING_STEPS, Job
 from monitor.errors import InputError
+from monitor.extras import require_extra
 
 
 @click.command("demo")
@@ -70,5 +70,5 @@ def _check(model: str | None, prompt: str | None) -> None:
         raise InputError("the prompt is empty; give some text, or leave --prompt out")
     elif any("\ud800" <= letter <= "\udfff" for letter in model + (prompt or "")):
         raise InputError("--model or --prompt holds bytes that are not text; use UTF-8")
-    elif find_spec("transformers") is None:
-        raise InputError("--model needs transformers: pip install 'phi-monitor[hf]'")
+    else:
+        require_extra("hf", "--model")

@@ -1,14 +1,13 @@
 """`phi-monitor probe`"""
 
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from monitor.cli.opening import progress
-from monitor.errors import InputError
+from monitor.extras import require_extra
 from monitor.recording.read.tables import printable
 from monitor.records import Estimate
 
@@ -47,8 +46,7 @@ def command(
 
     MODEL is a Hugging Face name, such as openai-community/gpt2, or a folder.
     """
-    if find_spec("transformers") is None:
-        raise InputError("probe needs transformers: pip install 'phi-monitor[hf]'")
+    require_extra("hf", "probe")
     from monitor.analysis.probe_model import load_model, stimulus
 
     network, missing = load_model(model, to_run=not weights_only)

@@ -9,6 +9,7 @@ from monitor.cli import options as shared
 from monitor.cli.options import Options
 from monitor.cli.session import open_live, present
 from monitor.errors import ConfigError, TransportError
+from monitor.outputs.registry import OUTPUTS
 from monitor.source import Source
 from monitor.transport.zmq.discovery import live_runs
 from monitor.transport.zmq.endpoints import is_endpoint
@@ -54,7 +55,7 @@ def _fleet(targets: tuple[str, ...], options: Options) -> Source:
 
     if len(targets) > 1:
         raise ConfigError("watch one broker at a time, with no other target")
-    measuring = {"method", "window", "device", "mqtt.url", "alert.command", "tensorboard"}
+    measuring = {"method", "window", "device", *(kind.setting for kind in OUTPUTS)}
     if options.record or options.calibrate or measuring & options.overrides.keys():
         raise ConfigError(
             "a broker carries finished readings: give the flags that measure, record or react "

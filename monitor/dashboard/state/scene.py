@@ -24,7 +24,7 @@ _GREETING_SECONDS = 2.0
 _NARROWEST, _FIRST_SPAN = 8, 48
 
 
-class Span(NamedTuple):
+class CycleRange(NamedTuple):
     """The cycles at the left and right edges of the charts."""
 
     left: float
@@ -139,26 +139,26 @@ class Scene:
             others = alike or others
         return others[-MOST_OVERLAID:]
 
-    def span(self) -> Span:
+    def span(self) -> CycleRange:
         whole = self._whole_span()
         if self.zoom is None or self.zoom >= whole.right - whole.left:
             return whole
         left = max(whole.left, min(self.playhead.cycle - self.zoom // 2, whole.right - self.zoom))
-        return Span(left, left + self.zoom)
+        return CycleRange(left, left + self.zoom)
 
     def zoom_by(self, factor: float) -> None:
         whole, shown = self._whole_span(), self.span()
         cycles = max(_NARROWEST, round((shown.right - shown.left) * factor))
         self.zoom = cycles if cycles < whole.right - whole.left else None
 
-    def _whole_span(self) -> Span:
+    def _whole_span(self) -> CycleRange:
         tracks = [self.track, *self.overlaid()] if self.track else []
         held = [track.timeline for track in tracks if len(track.timeline)]
         left = min((timeline.first for timeline in held), default=0)
         right = max([left + _FIRST_SPAN, *(timeline.last for timeline in held)])
         if self.track and self.track.predecessor and not self.overlay:
             left -= min((right - left) // 3, 2 * len(self.track.predecessor.readings))
-        return Span(left, right)
+        return CycleRange(left, right)
 
     def head_values(self, detail: Detail) -> Floats | None:
         """[heads] of the measure that the heatmap is set to."""

@@ -10,7 +10,7 @@ from monitor.dashboard.drawing.envelope import Columns, Envelope, extremes
 from monitor.dashboard.drawing.look import Line
 from monitor.dashboard.drawing.palette import Ink
 from monitor.dashboard.drawing.plot import Plot, round_range
-from monitor.dashboard.state.scene import Span
+from monitor.dashboard.state.scene import CycleRange
 from monitor.dashboard.state.table import Table
 from monitor.dashboard.state.track import Track
 from monitor.dashboard.widgets.pane import Pane
@@ -48,7 +48,7 @@ class Chart(Pane):
             scene.line,
         )
 
-    def span(self) -> Span:
+    def span(self) -> CycleRange:
         return self.scene.span()
 
     def draw(self, width: int, height: int) -> list[Line]:

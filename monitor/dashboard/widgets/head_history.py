@@ -5,7 +5,7 @@ import numpy as np
 from monitor.dashboard.drawing.look import Line
 from monitor.dashboard.drawing.palette import Ink
 from monitor.dashboard.drawing.text import UNITS, label, number
-from monitor.dashboard.state.scene import Span
+from monitor.dashboard.state.scene import CycleRange
 from monitor.dashboard.state.table import Table
 from monitor.dashboard.widgets.axis import cycle_axis
 from monitor.dashboard.widgets.chart import Chart
@@ -17,10 +17,10 @@ class HeadChart(Chart):
         scene = self.scene
         return scene.inspector.version, scene.playhead.cycle, scene.head, scene.mode
 
-    def span(self) -> Span:
+    def span(self) -> CycleRange:
         cycles = self.scene.inspector.trail
         first = min(cycles, default=0)
-        return Span(first, max([first + 8, *cycles]))
+        return CycleRange(first, max([first + 8, *cycles]))
 
     def draw_chart(self, width: int, height: int) -> list[Line]:
         scene, track, detail = self.scene, self.scene.track, self.scene.inspector.detail

@@ -218,5 +218,8 @@ def _changes_level(newest: Reading | None, reading: Reading) -> bool:
 
 
 def _unique(event: Event) -> UniqueEvent:
-    brief = replace(event, message=event.message[:MAX_TEXT].encode(errors="replace").decode())
+    def cut(text: str) -> str:
+        return text[:MAX_TEXT].encode(errors="replace").decode()
+
+    brief = replace(event, message=cut(event.message), text=event.text and cut(event.text))
     return UniqueEvent(**asdict(brief), id=secrets.token_hex(8))

@@ -16,7 +16,18 @@ from msgspec.structs import replace
 from monitor.config import Settings
 from monitor.errors import ConfigError, TransportError
 from monitor.outputs.mqtt.outbox import MAX_BACKLOG, Outbox
-from monitor.records import Event, Mark, Reading, Record, RequestEnd, Status, Transition, notice
+from monitor.outputs.steps import StepWaiter
+from monitor.records import (
+    DIAGNOSES,
+    Event,
+    Mark,
+    Reading,
+    Record,
+    RequestEnd,
+    Status,
+    Transition,
+    notice,
+)
 from monitor.transport.mqtt.broker import Background, Broker, RefusedError, race, until_lost
 from monitor.transport.mqtt.payloads import CHANNELS, Payload, encode, shorten, topic
 
@@ -25,13 +36,13 @@ _RETRY = 1.0
 _RETRY_REFUSED = 10.0
 _TICK = 0.1
 
-# The messages of these events are made of our words, numbers and paths. Others may quote a prompt.
+# The messages of these events are made of our words, numbers and paths, but for what
+# `Event.without_text` takes out. Others may quote a prompt anywhere.
 _PLAIN_EVENTS = frozenset(
     {
         "alert_limited",
         "alert_skipped",
-        "collapse",
-        "invalid_frame",
+        *DIAGNOSES,
         "out_of_memory",
         "recording_behind",
         "recording_stopped",
@@ -50,6 +61,7 @@ class MqttOutput:
         self._broker = Broker(settings.mqtt.url, settings.mqtt)
         self._settings = settings
         self._emit = emit
+        self._steps = StepWaiter()
         self._lock = threading.Lock()
         self._outboxes: dict[str, Outbox] = {}
         self._crowded = False
@@ -58,6 +70,10 @@ class MqttOutput:
         self._background.start(self._supervise)
 
     def write(self, record: Record) -> None:
+        for ready in self._steps.add(record):
+            self._take(ready)
+
+    def _take(self, record: Record) -> None:
         own = isinstance(record, Event) and record.kind.startswith("broker_")
         if own or isinstance(record, Mark | RequestEnd):
             return
@@ -72,6 +88,8 @@ class MqttOutput:
         """Send what waits and each run's last word, unless the broker takes too long."""
         if self._background.stopping:
             return
+        for ready in self._steps.release():
+            self._take(ready)
         for outbox in self._all():
             outbox.leave()
         self._background.stop()
@@ -178,9 +196,11 @@ def _without_text(record: Record) -> Record:
             return record.brief()
         case Transition():
             return replace(record, tokens=())
-        case Event() if record.kind not in _PLAIN_EVENTS:
-            what = record.kind.replace("_", " ")
-            return replace(record, message=f"{what} (the message is on the consumer's node)")
+        case Event() if record.kind in _PLAIN_EVENTS:
+            return record.without_text()
+        case Event():
+            message = f"{record.kind.replace('_', ' ')} (the message is on the consumer's node)"
+            return replace(record, message=message, text=None)
         case _:
             return record
 

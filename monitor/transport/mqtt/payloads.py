@@ -144,6 +144,10 @@ def _plausible(payload: Payload) -> bool:
         case Transition():
             places = [index for move in payload.heads for index in (move.layer, move.head)]
             return 0 <= payload.phi_ema <= 1 and all(0 <= index < MAX_HEADS for index in places)
+        case Event():
+            return len(payload.heads) <= MAX_HEADS and all(
+                _small(change) and 0 <= change.head < MAX_HEADS for change in payload.heads
+            )
         case RunLevel():
             return len(payload.readings) <= MAX_STREAMS and all(
                 reading.run == payload.run and _plausible(reading) for reading in payload.readings

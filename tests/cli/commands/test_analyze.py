@@ -133,7 +133,8 @@ def test_without_matplotlib_the_summary_works_and_the_page_says_what_to_install(
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "20 samples" in analyze(table).stdout
     assert (
-        "phi-monitor[report]" in analyze(table, "-o", table.with_suffix(".html"), status=1).stderr
+        "pip install '.[report]'"
+        in analyze(table, "-o", table.with_suffix(".html"), status=1).stderr
     )
 
 

@@ -54,7 +54,7 @@ def test_a_model_that_cannot_be_loaded_is_an_error_without_a_traceback(tmp_path)
         (["--prompt", "text"], "--prompt needs --model"),
         (["--model", "any", "--prompt", " "], "the prompt is empty"),
         (["--model", "any", "--prompt", "caf\udce9"], "not text"),
-        (["--model", "any"], "phi-monitor[hf]"),
+        (["--model", "any"], "pip install '.[hf]'"),
         (["--steps", "0"], "--steps"),
     ],
 )

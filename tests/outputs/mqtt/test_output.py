@@ -5,7 +5,7 @@ import json
 import pytest
 
 from monitor.outputs.mqtt import outbox, output
-from monitor.records import Event, Status, notice
+from monitor.records import Event, HeadChange, Status, notice
 from tests.support import make_reading, wait_for
 from tests.transport.mqtt.samples import SECRET, make_detail, make_scalars, make_transition
 
@@ -64,6 +64,23 @@ def test_token_text_leaves_only_when_asked_for(broker, spy, publish, asked):
         m.topic.rpartition("/")[2] for m in listener.messages if SECRET.encode() in m.payload
     }
     assert quoting == ({"reading", "transition", "event"} if asked else set())
+
+
+def test_a_diagnosis_leaves_with_its_heads_and_step_but_without_the_text(broker, spy, publish):
+    listener, out = spy(broker), publish(broker.url)
+    heads = (HeadChange(layer=3, head=1, signal="entropy", change=-2.0),)
+    event = Event(**make_reading(1).stamp(), kind="loop", message="It loops.", layer=3, heads=heads)
+    for record in make_scalars(0, step=40), event.quoting(SECRET), make_scalars(1, step=41):
+        out.write(record)
+
+    [sent] = wait_for(lambda: listener.on("run/event"))
+    assert (sent["message"], sent["text"], sent["step"], sent["layer"]) == (
+        "It loops.",
+        None,
+        41,
+        3,
+    )
+    assert sent["heads"] == [{"layer": 3, "head": 1, "signal": "entropy", "change": -2.0}]
 
 
 def test_any_name_is_one_topic_level_of_its_own(broker, spy, publish):
