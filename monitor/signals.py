@@ -23,6 +23,8 @@ class Signal(NamedTuple):
     description: str
     summary: Literal["mean", "max", "pooled"] | None = "mean"
     """How a reading sums up the heads. `pooled` is Φ of their mean information in nats."""
+    from_source: bool = False
+    """It cannot be worked out from the maps, so it comes in `Block.signals`, or not at all."""
 
 
 _TABLE = (
@@ -57,6 +59,7 @@ _TABLE = (
         range=(None, None),
         description="The largest log-sum-exp of a row of attention scores in the model's call",
         summary="max",
+        from_source=True,
     ),
     Signal(
         name="ei",

@@ -10,7 +10,7 @@ from monitor.errors import InputError, MapError
 from monitor.limits import check_window
 from monitor.measures.attention import nct
 from monitor.measures.attention.maps import as_layers, as_mask, check_weights
-from monitor.measures.attention.mip import linfoot, mip, mip_at
+from monitor.measures.attention.mip import TokenModel, linfoot, mip, mip_at
 from monitor.measures.tensors import as_tensor
 
 Method = Literal["mip", "nct"]
@@ -92,8 +92,12 @@ def window_phi(
     side: Tensor | None = None,
     exact: bool = False,
     draws: nct.Draws = nct.AS_PUBLISHED,
+    model: TokenModel | None = None,
 ) -> Phi:
-    """Φ of one checked window [H, L, L]. Here `cut` is a boolean vector, not indices."""
+    """Φ of one checked window [H, L, L]. Here `cut` is a boolean vector, not indices.
+
+    Give the window's token `model` to share it between several cuts.
+    """
     length = window.shape[-1]
     # The host may be inside autocast, which would turn the products to half precision.
     with torch.autocast(window.device.type, enabled=False):
@@ -103,9 +107,9 @@ def window_phi(
         elif method == "nct":
             nats = nct.nct(window, draws, side=side, exact=exact)
         elif side is None:
-            side, nats = mip(window, exact=exact)
+            side, nats = mip(window, exact=exact, model=model)
         else:
-            nats = mip_at(window, side[None])[:, 0]
+            nats = mip_at(window, side[None], model)[:, 0]
     mean = nats.mean()
     if method == "mip":
         per_layer = linfoot(_layer_means(nats, heads))

@@ -26,34 +26,56 @@ class Cut(NamedTuple):
     """[H] in float64: what each head loses across the cut."""
 
 
+class TokenModel(NamedTuple):
+    """Step 4, as correlations, which give the same φ and are what the search needs."""
+
+    correlation: Tensor
+    """[H, L, L]: the lower triangles."""
+    pivots: Tensor
+    """[H, L]: the log of each Cholesky factor's diagonal; NaN where float32 cannot be trusted."""
+    graph: Tensor
+    """[L, L]: the squared correlations, summed over heads."""
+
+
 def linfoot(nats: Tensor) -> Tensor:
     """Step 7: mutual information as a correlation in [0, 1] (Linfoot 1957)."""
     return torch.expm1(-2 * nats).abs_().sqrt_()
 
 
-def mip(maps: Tensor, *, exact: bool = False) -> Cut:
-    """The weakest cut of attention [H, L, L] with L ≥ 2."""
+def mip(maps: Tensor, *, exact: bool = False, model: TokenModel | None = None) -> Cut:
+    """The weakest cut of attention [H, L, L] with L ≥ 2. Their `model` saves working it out."""
     length = maps.shape[-1]
     if exact:
         sides = all_cuts(length, length // 2)
         return _least(sides, mip_at(maps.double(), sides))
-    correlation, whole, graph = _token_model(maps, working_dtype(maps))
-    sides = candidate_cuts(graph, _candidates(maps))
-    return _least(sides, _made_sure(_losses(correlation, whole, sides), maps, sides))
+    model = model or token_model(maps)
+    sides = candidate_cuts(model.graph, _candidates(maps))
+    return _least(sides, _made_sure(_losses(model, sides), maps, sides))
 
 
-def mip_at(maps: Tensor, sides: Tensor) -> Tensor:
+def mip_at(maps: Tensor, sides: Tensor, model: TokenModel | None = None) -> Tensor:
     """[H, C] nats of attention [H, L, L] at the given cuts [C, L], which are all of one size."""
-    correlation, whole, _ = _token_model(maps, working_dtype(maps))
-    return _made_sure(_losses(correlation, whole, sides), maps, sides)
+    return _made_sure(_losses(model or token_model(maps), sides), maps, sides)
+
+
+def mip_at_edge(maps: Tensor, newest: int, model: TokenModel) -> Tensor:
+    """[H] nats at the cut between the `newest` tokens and the rest, which must not be empty.
+
+    The rest's Cholesky factor is a corner of the whole's, so only the newest need factorising.
+    """
+    apart = _half_logdet(model.correlation[:, -newest:, -newest:])
+    losses = (apart - _total(model.pivots[:, -newest:])).clamp_min_(0)
+    side = torch.arange(maps.shape[-1]) < maps.shape[-1] - newest
+    return _made_sure(losses[:, None], maps, side[None])[:, 0]
 
 
 def weakest_cut(covariance: Tensor) -> Cut:
     """Steps 5 and 6 on any positive definite covariances [H, L, L], with L ≥ 2."""
     scale = covariance.double().diagonal(dim1=1, dim2=2).rsqrt()
     correlation = covariance * scale[:, :, None] * scale[:, None, :]
-    sides = candidate_cuts(correlation.square().sum(0), _candidates(correlation))
-    return _least(sides, _losses(correlation, _half_logdet(correlation), sides))
+    model = TokenModel(correlation, _log_pivots(correlation), correlation.square().sum(0))
+    sides = candidate_cuts(model.graph, _candidates(correlation))
+    return _least(sides, _losses(model, sides))
 
 
 def _candidates(matrices: Tensor) -> int:
@@ -64,25 +86,22 @@ def _candidates(matrices: Tensor) -> int:
     return max(2 if matrices.shape[-1] <= 32 else 1, (1 << 17) // matrices.numel())
 
 
-def _token_model(maps: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """Step 4, as correlations, which give the same φ and are what the search needs.
-
-    Returns their lower triangles [H, L, L], half their log-determinants [H], and their summed
-    squares [L, L].
-    """
+def token_model(maps: Tensor) -> TokenModel:
+    """Steps 1 to 4 on attention [H, L, L]."""
+    dtype = working_dtype(maps)
     heads, length, _ = maps.shape
     causal = not maps.amax(0).triu(1).any()
     correlation = maps.new_zeros(maps.shape, dtype=dtype)
-    whole = maps.new_empty(heads, dtype=torch.float64)
+    pivots = maps.new_empty((heads, length), dtype=dtype)
     graph = maps.new_zeros((length, length), dtype=dtype)
     for part in chunks(heads, length * length, maps.device):
         mixing = _mixing(maps[part].to(dtype, copy=True, memory_format=torch.contiguous_format))
         mixing /= torch.linalg.vector_norm(mixing, dim=2, keepdim=True)
         _lower_gram(mixing, causal, out=correlation[part])
         # A causal I + F is triangular, and so is already the Cholesky factor.
-        whole[part] = _log_diagonal(mixing) if causal else _half_logdet(correlation[part])
+        pivots[part] = _log_diagonal(mixing) if causal else _log_pivots(correlation[part])
         graph += torch.square(correlation[part], out=mixing).sum(0)
-    return correlation, whole, graph.tril() + graph.tril(-1).T
+    return TokenModel(correlation, pivots, graph.tril() + graph.tril(-1).T)
 
 
 def _lower_gram(factor: Tensor, triangular: bool, out: Tensor) -> None:
@@ -105,32 +124,39 @@ def _mixing(weights: Tensor) -> Tensor:
     return weights
 
 
-def _losses(correlation: Tensor, whole: Tensor, sides: Tensor) -> Tensor:
+def _losses(model: TokenModel, sides: Tensor) -> Tensor:
     """Step 5: φ [H, C] at each of `sides` [C, L]; NaN where float32 is not to be trusted."""
-    parts = side_scores(correlation, sides, _half_logdet)
-    return (parts - whole[:, None]).clamp_min_(0)
+    parts = side_scores(model.correlation, sides, _half_logdet)
+    return (parts - _total(model.pivots)[:, None]).clamp_min_(0)
 
 
 def _made_sure(losses: Tensor, maps: Tensor, sides: Tensor) -> Tensor:
     """`losses`, with the heads that float32 could not be trusted on redone in float64."""
     unsure = losses.isnan().any(1)
     if unsure.any():
-        correlation, whole, _ = _token_model(maps[unsure], torch.float64)
-        losses[unsure] = _losses(correlation, whole, sides)
+        losses[unsure] = _losses(token_model(maps[unsure].double()), sides)
     return losses
 
 
 def _half_logdet(matrices: Tensor) -> Tensor:
+    return _total(_log_pivots(matrices))
+
+
+def _log_pivots(matrices: Tensor) -> Tensor:
     """Reads only the lower triangle. The transposed form is the faster one in LAPACK."""
     factor, failed = torch.linalg.cholesky_ex(matrices.mT, upper=True)
     unsure = failed != 0
     if matrices.dtype == torch.float32:
         unsure |= factor.diagonal(dim1=-2, dim2=-1).amin(-1) < _LEAST_PIVOT
-    return _log_diagonal(factor).masked_fill_(unsure, torch.nan)
+    return _log_diagonal(factor).masked_fill_(unsure[..., None], torch.nan)
 
 
 def _log_diagonal(factor: Tensor) -> Tensor:
-    return factor.diagonal(dim1=-2, dim2=-1).contiguous().log().sum(-1, dtype=torch.float64)
+    return factor.diagonal(dim1=-2, dim2=-1).contiguous().log()
+
+
+def _total(pivots: Tensor) -> Tensor:
+    return pivots.sum(-1, dtype=torch.float64)
 
 
 def _least(sides: Tensor, losses: Tensor) -> Cut:
