@@ -33,7 +33,7 @@ class Channel:
     def __init__(self, settings: Settings) -> None:
         self.sender: Sender | None = None
         self._settings = settings
-        self._notices: dict[tuple[str, str], tuple[str, str, Severity]] = {}
+        self._notices: dict[tuple[str, str], dict[str, Any]] = {}
         self._joins = 0
 
     def open(self) -> None:
@@ -75,14 +75,21 @@ class Channel:
             sender.send(message)
 
     def tell(
-        self, kind: str, message: str, severity: Severity = "warning", *, about: str = ""
+        self,
+        kind: str,
+        message: str,
+        severity: Severity = "warning",
+        *,
+        about: str = "",
+        **place: Any,
     ) -> None:
         """Say something once for each kind and subject, to the user and to every monitor."""
         if (kind, about) not in self._notices:
-            self._notices[kind, about] = notice = kind, message, severity
-            if severity != "info":
+            notice = {"kind": kind, "message": message, "severity": severity, **place}
+            self._notices[kind, about] = notice
+            if severity != "info" and not place:  # One with a cycle is a finding, for monitors.
                 warn(message)
-            self._send_notice(*notice)
+            self._send_notice(notice)
 
     def has_told(self, kind: str) -> bool:
         return (kind, "") in self._notices
@@ -92,11 +99,11 @@ class Channel:
         if self.sender and self.sender.joins != self._joins:
             self._joins = self.sender.joins
             for notice in list(self._notices.values()):
-                self._send_notice(*notice)
+                self._send_notice(notice)
 
-    def _send_notice(self, kind: str, message: str, severity: Severity) -> None:
+    def _send_notice(self, notice: dict[str, Any]) -> None:
         if self.sender:
-            self.send(Event(**self.stamp(), kind=kind, message=message, severity=severity))
+            self.send(Event(**self.stamp() | notice))
 
     def _unused(self, name: str) -> str:
         """A second copy of a program, or a second model in it, is another run."""

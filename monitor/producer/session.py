@@ -25,6 +25,11 @@ from monitor.producer.transfer import DeliveryQueue, PendingCopy
 from monitor.records import Block, Frame, RequestEnd, Scalars
 
 _DRAIN_SECONDS = 0.2
+_LEAK = (
+    "attention crosses from one packed document into another: positions restart, but the mask lets "
+    "a document read the one before. The usual causes are an all-ones `attention_mask` or a cache "
+    "(pass neither, and use_cache=False), and a kernel that is given no document boundaries"
+)
 
 
 class NewRows(Struct, kw_only=True):
@@ -46,6 +51,10 @@ class NewRows(Struct, kw_only=True):
     request: Request | None = None
     empty: bool = False
     """The watched sequences were all padding."""
+    surprisal: float | None = None
+    """In nats: that of a step's token, or the mean over a whole window's."""
+    leaks: bool = False
+    """A row holds several documents, and attention crosses from one to another."""
 
 
 class CycleObserver(Protocol):
@@ -214,6 +223,11 @@ class Session:
         if rows.request and request is not None:
             rows.request.stream = rows.stream
         fields.update(stream=stream.name, cycle=stream.cycle, request=request, empty=stream.empty)
+        if rows.leaks:
+            place = {name: fields[name] for name in ("stream", "cycle", "request", "step")}
+            self.channel.tell("document_leak", _LEAK, about=stream.name, **place)
+        if rows.surprisal is not None and math.isfinite(rows.surprisal):
+            fields = {**fields, "scalars": {"surprisal": rows.surprisal, **fields["scalars"]}}
         self.channel.send(
             Frame(
                 **fields,

@@ -5,8 +5,11 @@ process, which only reads.
 """
 
 import ctypes
+import shlex
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,6 +41,12 @@ with Receiver(load_settings(), [sys.argv[1]]) as receiver:
                 frames, last = frames + 1, message
             ended |= isinstance(message, Pulse) and message.state != "alive"
 print(frames / (last.cycle + 1), last.overhead or 0)
+"""
+STAMPER = """
+import json, sys, time
+for line in sys.stdin:
+    if (record := json.loads(line))["type"] == "reading":
+        print(record["cycle"], time.time())
 """
 
 
@@ -97,10 +106,10 @@ def share(what: str, result: Result, at_most: float | None = None) -> Row:
     return Row(what, 100 * added / step, "%", at_most=at_most, note=note)
 
 
-def costs(what: str, model: Any, work: Any, group: int) -> Iterator[Row]:
+def costs(what: str, model: Any, work: Any, group: int, at_most: float) -> Iterator[Row]:
     for name, variant, bound in (
-        ("nobody watching", monitor.attach, 1),
-        ("watched, every cycle", every_cycle, 3),
+        ("nobody watching", monitor.attach, 0.5),
+        ("watched, every cycle", every_cycle, at_most),
         ("eager `output_attentions`", eager, None),
     ):
         result = duel(partial(work, model), partial(variant, model), duels=5, group=group)
@@ -126,7 +135,27 @@ def shown(what: str, model: Any) -> Iterator[Row]:
 
     overhead = forked(partial(watch, lossless=True)).overhead
     yield Row(f"{what}: the overhead shown with every cycle", 100 * overhead, "%")
-    yield Row(f"{what}: cycles sent under the default budget", 100 * forked(watch).share, "%")
+    sent = 100 * forked(watch).share
+    yield Row(f"{what}: cycles sent under the default budget", sent, "%", at_least=100)
+    median, p99 = forked(partial(latency, model))
+    yield Row(f"{what}: latency, p99", p99, "ms", at_most=20, note=f"median {median:.1f} ms")
+
+
+def latency(model: Any) -> tuple[float, float]:
+    """The median and p99 milliseconds from a step's end to its line from `phi-monitor watch`."""
+    ended: list[float] = []
+    model.register_forward_hook(lambda *_: ended.append(time.time()))
+    with tempfile.NamedTemporaryFile("w+") as stamps, monitor.attach(model) as handle:
+        watch = f"{shlex.quote(sys.executable)} -m monitor watch --json {shlex.quote(handle.name)}"
+        stamp = shlex.join([sys.executable, "-c", STAMPER])
+        with subprocess.Popen(f"{watch} | {stamp}", shell=True, stdout=stamps):
+            assert handle.wait(60)
+            repeat(partial(decoding, model, lambda: None), 30)
+            handle.close()
+        stamps.seek(0)
+        printed = {int(cycle): float(at) for cycle, at in map(str.split, stamps)}
+    delays = [1e3 * (at - ended[cycle]) for cycle, at in printed.items() if cycle > 100]
+    return statistics.median(delays), statistics.quantiles(delays, n=100)[-1]
 
 
 @torch.no_grad()
@@ -168,8 +197,8 @@ def run() -> Iterator[Row]:
     import_module("monitor.producer.sources.pytorch.watcher")  # Once, rather than in every fork.
     load = partial(AutoModelForCausalLM.from_pretrained, dtype=torch.float32)
     smol, gpt2 = load(SMOL), load(GPT2)
-    for what, model in ("GPT-2 decoding", gpt2), ("SmolLM2-135M decoding", smol):
-        yield from costs(what, model, decoding, 10)
+    for what, model, bound in ("GPT-2 decoding", gpt2, 4), ("SmolLM2-135M decoding", smol, 4.8):
+        yield from costs(what, model, decoding, 10, bound)
         yield from shown(what, model)
     padded = duel(partial(decoding, smol, batch=4), partial(every_cycle, smol), duels=4, group=10)
     yield share("SmolLM2-135M, a padded batch of 4: watched, every cycle", padded)
@@ -180,4 +209,4 @@ def run() -> Iterator[Row]:
         )
     yield fast_steps()
     keep_freed_memory()
-    yield from costs("GPT-2 training step", gpt2.train(), training, 1)
+    yield from costs("GPT-2 training step", gpt2.train(), training, 1, 3)

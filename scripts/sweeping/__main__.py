@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -37,7 +38,9 @@ def main() -> int:
 
     torch.set_num_threads(1)
     logging.disable()
-    build("llama")  # Imports what every worker needs.
+    # What every worker needs is imported once.
+    build("llama")
+    import_module("monitor.producer.sources.pytorch.watcher")
     results = []
     with tempfile.TemporaryDirectory(prefix="phi-") as folder:
         _isolate(folder)

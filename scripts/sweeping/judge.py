@@ -38,7 +38,9 @@ def specimen_of(model_type: str) -> Specimen:
         maps, _ = true_maps(specimen.eager, specimen.inputs)
     except Exception as error:
         raise NotBuiltError(f"under eager attention, {describe(error)}") from error
-    if any(found.shape[0] % specimen.batch for found in maps):
+    # A tower that is given several tiles for each row has a batch of its own for `sequence`.
+    tiled = any(each.ndim == 5 for each in specimen.inputs.values())
+    if tiled or any(found.shape[0] % specimen.batch for found in maps):
         return build(model_type, batches=(1,))
     return specimen
 

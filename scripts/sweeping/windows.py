@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -43,10 +44,11 @@ def mismatch(frame: Frame, layer: int, found: Map, truth: Truth) -> str | None:
         return f"its attention, of shape {list(found.shape)}, has no token-by-token map"
     heads = frame.heads[layer]
     faults = [
-        _compare(frame, layer, real, found, truth)
+        _compare(frame, layer, document, found, truth)
         for weights in _of_row(found, truth)
         if len(weights) == heads
         for real in _without_padding(weights, found, truth)
+        for document in (real, _first_longest_document(real))
     ]
     if not faults:
         return f"{heads} heads, for attention of shape {list(found.shape)}"
@@ -106,6 +108,14 @@ def _without_padding(weights: Tensor, found: Map, truth: Truth) -> Iterator[Tens
         yield weights[:, real][:, :, real]
     if not real.any() or all(mask.all() for mask in truth.masks.values()):
         yield weights
+
+
+def _first_longest_document(weights: Tensor) -> Tensor:
+    """Documents are the runs of tokens that exchange no attention at all with the rest."""
+    linked = (weights.amax(0) > 0) | (weights.amax(0) > 0).T
+    cuts = [at for at in range(len(linked) + 1) if not linked[at:, :at].any()]
+    start, stop = max(pairwise(cuts), key=lambda ends: ends[1] - ends[0])
+    return weights[:, start:stop, start:stop]
 
 
 def _compare(frame: Frame, layer: int, weights: Tensor, found: Map, truth: Truth) -> str | None:

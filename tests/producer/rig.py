@@ -5,12 +5,14 @@ import threading
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 import torch
 import transformers
 from packaging.version import Version
 
 import monitor
 from monitor.config import load_settings
+from monitor.producer import CaptureWarning
 from monitor.records import Event, Frame, Pulse, RequestEnd, Scalars
 from monitor.transport.zmq.receiver import Receiver
 from monitor.window import Assembler
@@ -109,12 +111,33 @@ def watching(model=None, *, events=False, **settings):
     assert events or not seen.events, seen.events
 
 
+def once(model, *args, settings=None, **kwargs):
+    """What a monitor sees of one call, whose output must be the unwatched one."""
+    unwatched = model(*args, **kwargs)
+    with watching(model, **settings or {}) as seen:
+        watched = model(*args, **kwargs)
+    assert_identical(watched[0], unwatched[0])
+    return seen
+
+
+def explained(model, *args, **kwargs):
+    """What a monitor sees of two calls that give no reading, and the one message that says why."""
+    with pytest.warns(CaptureWarning) as caught, watching(model, events=True) as seen:
+        model(*args, **kwargs), model(*args, **kwargs)
+    (event,) = seen.events
+    warnings = [one for one in caught if one.category is CaptureWarning]
+    assert (event.kind, len(warnings), seen.frames()) == ("no_attention", 1, [])
+    return event.message
+
+
 def steps(model, text, cache, start=0):
     for position in range(start, text.shape[1]):
         yield model(text[:, position : position + 1], **{CACHE: cache}).logits
 
 
 def tiny(kind, auto="AutoModelForCausalLM", attention="sdpa", **config):
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"transformers {transformers.__version__} has no {kind}")
     torch.manual_seed(0)
     sizes = SIZES if kind in ("gpt2", "bert", "vit", "gpt_neo") else SIZES | GROUPED
     config = transformers.AutoConfig.for_model(kind, **sizes | config)

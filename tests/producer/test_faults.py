@@ -16,8 +16,11 @@ import transformers
 import monitor
 from monitor.config import load_settings
 from monitor.transport.zmq.discovery import live_runs
+from monitor.transport.zmq.receiver import Receiver
 from tests.producer.plain import Decoder
 from tests.producer.rig import (
+    CACHE,
+    Seen,
     assert_identical,
     assert_window,
     generate,
@@ -136,11 +139,34 @@ def test_capture_keeps_no_cache_or_model_alive():
     with listening(monitor.attach(model, lossless=True)) as seen:
         generate(model, TEXT, 3, num_beams=2)
         cache = transformers.DynamicCache(config=model.config)
-        model(TEXT, cache=cache)
-        model(TEXT[:, :1], cache=cache)
+        model(TEXT, **{CACHE: cache})
+        model(TEXT[:, :1], **{CACHE: cache})
         held = [weakref.ref(one) for one in (model, cache, cache.layers[0].keys)]
         gc.disable()  # On a GPU, memory that waits for the collector is memory lost.
         del model, cache
         alive = [one() for one in held]
         gc.enable()
     assert (alive, len(seen.frames())) == ([None] * 3, 5)
+
+
+TERMINATED = """
+import os, signal, transformers, monitor
+from tests.producer.rig import ids, steps, tiny
+
+model = tiny("llama").requires_grad_(False)
+monitor.attach(model, name="terminated", budget=1).wait()
+for _ in steps(model, ids(1, 12), transformers.DynamicCache()):
+    pass
+os.kill(os.getpid(), signal.SIGTERM)
+"""
+
+
+def test_sigterm_loses_no_step_that_ran(request):
+    with (
+        Receiver(load_settings(), ["terminated"]) as receiver,
+        process(sys.executable, "-c", TERMINATED, cwd=request.config.rootpath) as host,
+    ):
+        seen = Seen(receiver)
+        seen.until_ended()
+        assert host.wait() == -signal.SIGTERM
+    assert [frame.blocks[0].end for frame in seen.frames()] == list(range(1, 13))

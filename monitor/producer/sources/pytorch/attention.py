@@ -50,6 +50,8 @@ class Span(NamedTuple):
     """The real keys, the queries' own included."""
     fresh: int | Tensor
     """The real queries."""
+    leaks: int | Tensor = 0
+    """The packed documents whose first token may read the document before."""
 
 
 class Attention(ABC):
@@ -83,6 +85,10 @@ class Attention(ABC):
     def weights(self, sample: int, span: Span) -> Tensor:
         """A new float32 [H, R, 1 + K]: the weights on the first key, then on the window's."""
 
+    def max_logit(self, sample: int, span: Span, *, whole_batch: bool) -> Tensor | None:
+        """[H]: the largest log-sum-exp of the window's rows, or of all that the kernel returned."""
+        return None
+
     def unpacked(self) -> "Attention":
         """This call, with what looked like L queries as the L heads of a group, for one query."""
         return self
@@ -113,6 +119,12 @@ class Softmax(Attention):
         values = self._values() if self._values else None
         fits = values is not None and len(values) == self.batch and values.shape[2] >= self.keys
         return fingerprints(values, sample, span) if values is not None and fits else None
+
+    def max_logit(self, sample: int, span: Span, *, whole_batch: bool) -> Tensor | None:
+        if self._logits is self._output:
+            return None
+        logits, output = (one[sample, :, span.rows] for one in (self._logits, self._output))
+        return _unmasked(logits.amax(2).float() - output.amax(2).float().log()).amax(1)
 
     def add_mask(self, mask: Tensor) -> None:
         """Take the word of the additive mask that the layer was given, too."""
@@ -158,6 +170,7 @@ class Fused(Attention):
         self._query, self.key, self.lse = query, key, lse
         self.scale = features**-0.5 if scale is None else scale
         self._softcap, self._sinks = softcap, sinks
+        self._own_lse: dict[int, Tensor] = {}
 
     def weights(self, sample: int, span: Span) -> Tensor:
         lse = None if self.lse is None else self.lse[sample, :, span.rows, None]
@@ -167,6 +180,13 @@ class Fused(Attention):
 
     def fingerprints(self, sample: int, span: Span) -> Tensor:
         return fingerprints(self.key, sample, span)
+
+    def max_logit(self, sample: int, span: Span, *, whole_batch: bool) -> Tensor:
+        if self.lse is None:
+            return _unmasked(self._own_lse[sample]).amax((1, 2))
+        lse = self.lse[..., : self.queries]
+        lse = _unmasked(lse) if self.bias else lse
+        return lse.amax((0, 2)) if whole_batch else lse[sample].amax(1)
 
     def unpacked(self) -> "Fused":
         bias, heads, group = self.bias, self.heads, self.queries
@@ -193,9 +213,11 @@ class Fused(Attention):
         if self._sinks is not None:
             sinks = self._sinks.float()[:, None, None].expand(-1, logits.shape[1], 1)
             logits = torch.cat([logits, sinks], 2)
-        weights = logits.sub_(logits.amax(2, keepdim=True)).exp_()
+        weights = logits.sub_(top := logits.amax(2, keepdim=True)).exp_()
         window = torch.cat([weights[:, :, span.first], weights[:, :, span.keys]], 2)
-        return window.div_(weights.sum(2, keepdim=True))
+        total = weights.sum(2, keepdim=True)
+        self._own_lse[sample] = top + total.log()
+        return window.div_(total)
 
     def _logits(self, sample: int, span: Span, *columns: Index) -> Tensor:
         query, all_keys = self._query[sample, :, span.rows].float(), self.key[sample]
@@ -214,6 +236,11 @@ class Fused(Attention):
             if hides_later:
                 logits.masked_fill_(keys > rows + span.offset, -torch.inf)
         return logits
+
+
+def _unmasked(lse: Tensor) -> Tensor:
+    """A row of padding may read no key, and kernels then give it NaN or infinity."""
+    return lse.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
 
 
 def is_imprecise(lse: Tensor) -> bool:

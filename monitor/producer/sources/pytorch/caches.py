@@ -56,5 +56,5 @@ def keys_given(cache: Any, index: Any, queries: int) -> int | None:
     total = layer.get_seq_length()
     if not isinstance(total, int):  # A static layer counts in a tensor, and hands over every slot.
         return keys.shape[2]
-    reach = vars(layer).get("sliding_window")
+    reach = vars(layer).get("sliding_window") or vars(layer).get("max_cache_len")
     return max(keys.shape[2], min(total, reach - 1 + queries) if reach else total)

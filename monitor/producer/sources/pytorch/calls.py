@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 from torch.compiler import is_dynamo_compiling
-from torch.nn import Module, Softmax
+from torch.nn import Module
 
 from monitor.producer.sources.pytorch import private
 from monitor.producer.sources.pytorch.attention import Attention
@@ -113,7 +113,7 @@ def running() -> Iterator[ModuleCall]:
     """The modules now running inside the outermost call, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code is not _run.__code__:
-        if frame.f_code is CALL_CODE and not isinstance((own := frame.f_locals)["self"], Softmax):
+        if frame.f_code is CALL_CODE and not _is_softmax((own := frame.f_locals)["self"]):
             yield ModuleCall(own["self"], own["args"], own["kwargs"])
         frame = frame.f_back
 
@@ -123,9 +123,7 @@ def inner_frames() -> Iterator[FrameType]:
     reached = False
     for frame in frames():
         code = frame.f_code
-        if code is _run.__code__ or (
-            code is CALL_CODE and not isinstance(frame.f_locals["self"], Softmax)
-        ):
+        if code is _run.__code__ or (code is CALL_CODE and not _is_softmax(frame.f_locals["self"])):
             return
         if reached:
             yield frame
@@ -203,6 +201,11 @@ def _run(watcher: CallWatcher, module: Module, call: Any, /, *args: Any, **kwarg
         thread.noted = thread.listener = None
     outside_dynamo(end, output)
     return output
+
+
+def _is_softmax(module: Module) -> bool:
+    """Such a module is a step of the attention that calls it."""
+    return type(module).__name__.endswith("Softmax")
 
 
 @lru_cache(1024)

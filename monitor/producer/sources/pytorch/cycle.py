@@ -15,7 +15,7 @@ from monitor.producer.sources.pytorch.attention import Attention, Fused, Unreada
 from monitor.producer.sources.pytorch.calls import KernelCall, ModuleCall
 from monitor.producer.sources.pytorch.decode import DecodePlan, PlannedLayer
 from monitor.producer.sources.pytorch.inputs import Inputs
-from monitor.producer.sources.pytorch.layout import Layout, Site
+from monitor.producer.sources.pytorch.layout import Layout, Site, ancestors
 from monitor.producer.sources.pytorch.self_attention import LayerInfo
 from monitor.producer.sources.pytorch.sequences import SHARED_CACHE
 from monitor.producer.sources.pytorch.stack import Stack, StackInfo
@@ -113,7 +113,9 @@ class Cycle:
             return self.refused
         sites = (site for site in map(self._layout.site, self.entered) if site and not site.cross)
         # A module may be named as attention, and yet be a helper of one that has been seen.
-        unseen = (s for s in sites if not {s.name, s.name.rpartition(".")[0]} & self._seen)
+        unseen = (
+            site for site in sites if self._seen.isdisjoint([site.name, *ancestors(site.name)])
+        )
         return dict.fromkeys(unseen, _UNSEEN) | self.refused
 
     def info_of(self, site: Site) -> ListInfo:

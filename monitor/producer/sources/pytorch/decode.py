@@ -6,6 +6,7 @@ cache only has its kernel's arguments kept. That keeps little alive, since the c
 """
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -49,15 +50,24 @@ class Layers:
     """Consecutive layers of one decode step that are alike, as one layer with all their heads."""
 
     def __init__(self, calls: Sequence[KernelCall], first: Fused) -> None:
-        self._calls, self._first = calls, first
+        self._calls, self._first, self._packed = calls, first, calls[0].args[0].shape[2]
+        lse = None if first.lse is None else torch.cat([call.result[1] for call in calls], 1)
+        self._lse = None if lse is None else lse.flatten(2)[..., : self._packed]
+
+    @cached_property
+    def _each(self) -> list[Fused]:
+        return list(map(one_query, self._calls))
+
+    def max_logit(self, sample: int, span: Span, *, whole_batch: bool) -> Tensor:
+        if self._lse is None:
+            return torch.cat([one.max_logit(sample, span, whole_batch=False) for one in self._each])
+        return self._lse[sample].flatten()
 
     def weights(self, sample: int, span: Span) -> Tensor:
         """As `Attention.weights`. Shapes: N layers, G key heads, and Q queries on each of those."""
-        calls, first = self._calls, self._first
-        packed = calls[0].args[0].shape[2]
-        lse = None if first.lse is None else torch.cat([call.result[1] for call in calls], 1)
-        if lse is None or is_imprecise(lse := lse.flatten(2)[sample, :, :packed]):
-            return torch.cat([one_query(call).weights(sample, span) for call in calls])
+        calls, first, packed = self._calls, self._first, self._packed
+        if self._lse is None or is_imprecise(lse := self._lse[sample]):
+            return torch.cat([one.weights(sample, span) for one in self._each])
         keys = [call.args[1] for call in calls]
         keys = [key.narrow(0, sample, 1) for key in keys] if first.batch > 1 else keys
         query = torch.cat([call.args[0] for call in calls], 1)[sample].float()

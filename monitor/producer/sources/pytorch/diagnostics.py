@@ -1,16 +1,20 @@
 """Tells the user what attention is not being seen, why, and what to change."""
 
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch.nn import Module
 
+from monitor.labels import layer_numbers
 from monitor.producer.channel import Channel
 from monitor.producer.sources.pytorch import backends, calls, private, threads
 
 _PATIENCE = 3.0
 """Seconds to wait before speaking, where a model with attention may yet run."""
+
+_NUMBER = re.compile(r"\b\d+\b")
 
 _CAPTURING_GRAPH = (
     "attention inside a CUDA graph cannot be seen, since a replay runs no kernel wrapper; "
@@ -58,14 +62,14 @@ class Diagnostics:
             return False
         return True
 
-    def left_out(self, causes: Mapping[str, Sequence[str]]) -> None:
+    def left_out(self, causes: Mapping[str, Sequence[str]], *, others_shown: bool) -> None:
         """Name the layers that give no reading, which `causes` lists under the reason."""
         parts = [
             f"`{names[0]}` {cause}" + (f" (likewise {_listed(names[1:])})" if names[1:] else "")
             for cause, names in causes.items()
         ]
         text = ". ".join(parts)
-        if self.saw_attention:
+        if others_shown:
             self._channel.tell(
                 "left_out", f"some attention is left out: {text}", "info", about=text
             )
@@ -135,4 +139,11 @@ def _explain(model: Module, compiled: bool, has_attention: bool) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
+    """Names that differ only in a number are given once."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(_NUMBER.sub("*", name), []).append(name)
+    return ", ".join(
+        f"`{pattern}` in layers {', '.join(layer_numbers(group))}" if group[1:] else f"`{group[0]}`"
+        for pattern, group in alike.items()
+    )

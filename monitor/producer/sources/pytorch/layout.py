@@ -60,11 +60,11 @@ class Layout:
         modules = dict(model.named_modules()) if model is not None else {}
         sites = {name: _site(name, modules) for name in modules}
         named = [name for name, site in sites.items() if site.attention]
-        parents = {ancestor for name in named for ancestor in _ancestors(name)}
+        parents = {ancestor for name in named for ancestor in ancestors(name)}
         leaves = [name for name in named if name not in parents]
         inner: weakref.WeakKeyDictionary[Module, list[Site]] = weakref.WeakKeyDictionary()
         for leaf in leaves:
-            for ancestor in _ancestors(leaf):
+            for ancestor in ancestors(leaf):
                 inner.setdefault(modules[ancestor], []).append(sites[leaf])
         # Layers with attention come after the others, so that the last of them wins.
         by_attention = sorted(sites, key=lambda name: name in parents or sites[name].attention)
@@ -77,7 +77,7 @@ class Layout:
         )
 
 
-def _ancestors(name: str) -> list[str]:
+def ancestors(name: str) -> list[str]:
     parts = name.split(".") if name else []
     return [".".join(parts[:depth]) for depth in range(len(parts))]
 

@@ -71,6 +71,8 @@ def on_own_tokens(
     states, *others = sequences.values()
     if _is_cross(attention, call, sequences):
         return None
+    if is_softmax and len(others) < 2 and _mixes_within_tokens(attention, states):
+        return None
     counts = [states.shape[:-1].numel(), states.numel() // states.shape[1]]  # Or channels first.
     if states.ndim == 4 and any(other.ndim == 4 for other in others):  # It was given its heads.
         counts += [len(states) * states.shape[1], len(states) * states.shape[2]]
@@ -172,6 +174,14 @@ def _is_cross(attention: Attention, call: ModuleCall, sequences: dict[str, Tenso
         and (attention.keys != attention.queries or _OTHER_SEQUENCE.fullmatch(name))
         for name, other in sequences.items()
     )
+
+
+def _mixes_within_tokens(attention: Attention, states: Tensor) -> bool:
+    """Whether each token has a map over its own parts, such as residual streams or past layers."""
+    if states.ndim != 4 or states.shape[:2] != (attention.batch, attention.heads):
+        return False
+    is_image = attention.heads > 1 and attention.queries == states.shape[1:3].numel()
+    return not is_image
 
 
 def _tokens(states: Tensor, attention: Attention) -> bool:

@@ -32,8 +32,7 @@ class _Batch:
     request: Request
     call: CallSnapshot
     ends: dict[int, int] = field(default_factory=dict)
-    fingerprints: dict[int, Tensor | None] = field(default_factory=dict)
-    """Of the keys in each row's window."""
+    sequences: dict[int, SequenceWindow] = field(default_factory=dict)
     ids: list[int] = field(default_factory=list)
     """Those of the first watched row's window."""
 
@@ -110,6 +109,10 @@ class Sequences:
                 blocks[row] = label(block, ids[row])
         rows.blocks, rows.shown = blocks, [row for row in stack.shown if row in blocks]
         rows.empty = bool(live) and not (blocks or stack.cached)
+        rows.leaks = any(stack.sequences[row].leaks for row in rows.shown)
+        for row in rows.shown[:1]:
+            if (each := stack.sequences[row].surprisals) is not None and blocks[row].size > 1:
+                rows.surprisal = float(each[1 - blocks[row].size :].mean())
         batches = owners.cache if stack.on_cache else owners.thread
         if not live and (batch := batches.pop(stream, None)):
             self._session.finish(batch.request)
@@ -137,13 +140,15 @@ class Sequences:
         elif batch:
             rows.parents = _parents(batch, stack, rows)
             same = first in rows.parents
+        if batch and same:
+            rows.surprisal = _surprisal(batch, stack, rows, call, ids)
         if batch and not same:
             self._session.finish(batch.request)
         if not (batch and same):
             batch = batches[rows.stream] = _Batch(Request(), call)
         batch.call, batch.ids = call, ids
         for row, block in rows.blocks.items():
-            batch.ends[row], batch.fingerprints[row] = block.end, stack.sequences[row].fingerprints
+            batch.ends[row], batch.sequences[row] = block.end, stack.sequences[row]
         rows.request, rows.growing = batch.request, stack.generating or same
         return same
 
@@ -178,7 +183,24 @@ def _block(sequence: SequenceWindow, window: int, causal: bool) -> Block | None:
     if min(seen) < end:  # A sliding layer's first key is no longer the first token.
         sink[np.repeat(np.less(seen, end), [heads for heads, _ in sequence.seen])] = 0
     own = np.ascontiguousarray(weights[:, -rows:, -keys:])
-    return Block(rows=own, sink=sink, end=end if causal else min(end, window))
+    signals = {} if sequence.max_logit is None else {"max_logit": sequence.max_logit.numpy()}
+    return Block(rows=own, sink=sink, end=end if causal else min(end, window), signals=signals)
+
+
+def _surprisal(
+    batch: _Batch, stack: StackWindows, rows: NewRows, call: CallSnapshot, ids: list[int]
+) -> float | None:
+    """That of the newest token, if the request's last call predicted it."""
+    row = rows.shown[0]
+    if stack.cached:
+        parent = rows.parents.get(row, -1)
+        follows = batch.ends.get(parent) == rows.blocks[row].end - 1
+    else:
+        parent, follows = row, call.calls == batch.call.calls + 1
+    predicted = batch.sequences[parent].next_token if follows else None
+    if predicted is None or not ids or not 0 <= ids[-1] < len(predicted):
+        return rows.surprisal
+    return -float(predicted[ids[-1]])
 
 
 def _parents(batch: _Batch, stack: StackWindows, rows: NewRows) -> dict[int, int]:
@@ -192,7 +214,7 @@ def _parents(batch: _Batch, stack: StackWindows, rows: NewRows) -> dict[int, int
         # Only a known length shows that tokens were taken back, not that a cache is full.
         if taken_back and sequence.length is None:
             continue
-        now, before = sequence.fingerprints, batch.fingerprints[parent]
+        now, before = sequence.fingerprints, batch.sequences[parent].fingerprints
         if now is None or before is None or taken_back < 0:
             parents[row] = parent
             continue

@@ -65,12 +65,24 @@ def _square(
         real = torch.ones(length, dtype=torch.bool, device=device)
     else:
         return None
+    leaks: int | Tensor = 0
     if starts is not None:
-        real = _one_document(real, starts.to(device, non_blocking=True), window, causal)
+        starts = starts.to(device, non_blocking=True)
+        leaks = _leaks(attention, sample, real, starts) if causal else 0
+        real = _one_document(real, starts, window, causal)
     ranks = real.cumsum(0)
     count = ranks[-1]
     index = _up_to(ranks, count if causal else count.clamp(max=window), window)
-    return Span(index, index, (ranks == 0).sum(0, keepdim=True) % length, 0, count, count)
+    return Span(index, index, (ranks == 0).sum(0, keepdim=True) % length, 0, count, count, leaks)
+
+
+def _leaks(attention: Attention, sample: int, real: Tensor, starts: Tensor) -> Tensor:
+    """A document of one token is passed over, since padding is often numbered 0 throughout."""
+    found = starts[1:-1] & ~starts[2:] & real[:-2] & real[1:-1]
+    if attention.bias:
+        before = torch.arange(len(found), device=found.device)
+        found &= attention.visible(sample, before + 1, before)
+    return found.sum()
 
 
 def _read_mask(attention: Attention, sample: int) -> tuple[Tensor, Tensor]:

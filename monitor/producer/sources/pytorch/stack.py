@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from monitor.config import DECODER_WINDOW, ENCODER_WINDOW, Settings
 from monitor.labels import layer_numbers
 from monitor.limits import check_frame
+from monitor.producer.sources.pytorch import surprisal
 from monitor.producer.sources.pytorch.attention import Attention, Span
 from monitor.producer.sources.pytorch.caches import Generation, current_generation
 from monitor.producer.sources.pytorch.inputs import Inputs
@@ -36,6 +38,8 @@ class Weights(Protocol):
 
     def fingerprints(self, sample: int, span: Span) -> Tensor | None: ...
 
+    def max_logit(self, sample: int, span: Span, *, whole_batch: bool) -> Tensor | None: ...
+
 
 class SequenceWindow(NamedTuple):
     """One sequence's new rows, before their padding is cut off."""
@@ -51,6 +55,12 @@ class SequenceWindow(NamedTuple):
     fingerprints: Tensor | None
     restarts: Count
     """How often positions restart among new tokens that follow cached ones."""
+    leaks: Count
+    max_logit: Tensor | None
+    surprisals: Tensor | None
+    """[R - 1]: of each row's token but the first."""
+    next_token: Tensor | None
+    """[V]: the log-probabilities of the token that is to follow."""
 
 
 class StackWindows(NamedTuple):
@@ -82,6 +92,7 @@ class _Layers(NamedTuple):
     heads: int
     spans: list[Span]
     weights: list[Tensor]
+    max_logits: list[Tensor | None]
 
 
 class Stack:
@@ -107,6 +118,8 @@ class Stack:
         self.names: list[str] = []
         """Of all the layers that have run."""
         self._generation = current_generation() if causal else Generation()
+        self._on_cache = self.cached or inputs.asks_for_cache
+        self._has_requests = self._on_cache or self._generation.active
         self._selection = settings.layers
         self._layers: list[_Layers] = []
         self._spans: dict[Hashable, list[Span]] = {}
@@ -146,13 +159,17 @@ class Stack:
             check_frame(self._heads, size, len(self.shown))
         spans = self._spans[kind, first.device]
         weights = list(map(source.weights, self._rows, spans))
-        self._layers.append(_Layers(names, first.heads, spans, weights))
+        max_logit = partial(source.max_logit, whole_batch=not self._has_requests)
+        peaks = list(map(max_logit, self._rows, spans))
+        self._layers.append(_Layers(names, first.heads, spans, weights, peaks))
         # Deep keys depend on all that came before, so the last layer's tell sequences apart best.
         if self.causal and self.info.last in (None, names[-1]):
             found = map(source.fingerprints, self._rows, spans)
             self._fingerprints = dict(zip(self._rows, found, strict=True))
 
-    def finish(self, copy: PendingCopy, *, training: bool) -> StackWindows | None:
+    def finish(
+        self, copy: PendingCopy, logits: Tensor | None, *, training: bool
+    ) -> StackWindows | None:
         """None if the settings select no layer or no sequence of this stack."""
         if self._selection and not self.info.selected.keys() >= set(self.names):
             self.info.selected = _select([*self.info.selected, *self.names], self._selection)
@@ -161,19 +178,22 @@ class Stack:
             return None
         self.info.last = self._layers[-1].names[-1]
         ids, generation = self.inputs.ids((self.batch, self.queries)), self._generation
-        on_cache = self.cached or self.inputs.asks_for_cache
+        generating = self.causal and (generation.active or (self._on_cache and not training))
+        if ids is None or logits is None or len(logits) != self.batch or not self.causal:
+            logits = None
+        predicts = generating or not training
         return StackWindows(
             info=self.info,
             causal=self.causal,
             direction=copy.add(self.direction),
             window=self.window,
             cached=self.cached,
-            on_cache=on_cache,
-            generating=self.causal and (generation.active or (on_cache and not training)),
+            on_cache=self._on_cache,
+            generating=generating,
             layers=tuple(name for one in layers for name in one.names),
             heads=tuple(one.heads for one in layers for _ in one.names),
             sequences={
-                row: self._sequence(row, place, layers, ids, copy)
+                row: self._sequence(row, place, layers, ids, logits, copy, predicts=predicts)
                 for place, row in enumerate(self._rows)
             },
             shown=self.shown,
@@ -181,7 +201,15 @@ class Stack:
         )
 
     def _sequence(
-        self, row: int, place: int, layers: list[_Layers], ids: Any, copy: PendingCopy
+        self,
+        row: int,
+        place: int,
+        layers: list[_Layers],
+        ids: Any,
+        logits: Tensor | None,
+        copy: PendingCopy,
+        *,
+        predicts: bool,
     ) -> SequenceWindow:
         inputs, first, restarts = self.inputs, layers[0].spans[place], None
         seen = {id(one.spans): one.spans[place].seen for one in layers}
@@ -192,6 +220,12 @@ class Stack:
         stepping = self.cached and self.queries == 1
         if self.cached and not stepping:
             restarts = inputs.document_starts(row, self.batch, self.queries)
+        surprisals = next_token = None
+        if logits is not None and logits.shape[1] == self.queries and len(ids) > 1:
+            rows = first.rows.to(logits.device) if isinstance(first.rows, Tensor) else first.rows
+            surprisals = surprisal.of_tokens(logits[row, rows], ids)
+        if logits is not None and logits.shape[1] in (1, self.queries) and predicts:
+            next_token = surprisal.log_probabilities(logits[row, -1])
         return SequenceWindow(
             weights=copy.add(_concatenate([one.weights[place] for one in layers])),
             seen=[(one.heads * len(one.names), seen[id(one.spans)]) for one in layers],
@@ -200,7 +234,18 @@ class Stack:
             ids=copy.add(ids),
             fingerprints=copy.add(self._fingerprints.get(row)),
             restarts=0 if restarts is None else copy.add(_after_first(restarts, first)),
+            leaks=copy.add(first.leaks),
+            max_logit=copy.add(_by_head([one.max_logits[place] for one in layers])),
+            surprisals=copy.add(surprisals),
+            next_token=copy.add(next_token),
         )
+
+
+def _by_head(layers: list[Any]) -> Tensor | None:
+    if any(layer is None for layer in layers):
+        return None
+    device = layers[0].device
+    return torch.cat([layer.to(device, non_blocking=device.type != "cpu") for layer in layers])
 
 
 def _after_first(marks: Tensor, span: Span) -> Tensor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from torch.nn import Embedding, Module
+from torch.nn import Module
 from torch.utils.data import get_worker_info
 
 from monitor.producer.session import Session
@@ -22,6 +22,7 @@ from monitor.producer.sources.pytorch.kernels import WrapperCost, wrappers
 from monitor.producer.sources.pytorch.layout import Layout
 from monitor.producer.sources.pytorch.sequences import Sequences
 from monitor.producer.sources.pytorch.stack import Stack
+from monitor.producer.sources.pytorch.surprisal import LogitsFinder
 from monitor.producer.streams import CallSeries, CallSnapshot
 from monitor.producer.tokens import Groups, Labeller, TokenDecoder, find_decoder
 from monitor.producer.transfer import PendingCopy
@@ -49,11 +50,11 @@ class WatchedModel:
         model = self.model()
         assert model is not None
         backends.install(model)
+        self.logits_in = LogitsFinder(model)
         if self._decode is None:
             configs = (vars(module).get("config") for module in model.modules())
             name = next(filter(None, (getattr(one, "name_or_path", "") for one in configs)), "")
-            sizes = [one.num_embeddings for one in model.modules() if isinstance(one, Embedding)]
-            self._decode = find_decoder(name, max(sizes, default=0))
+            self._decode = find_decoder(name, max(self.logits_in.vocabularies, default=0))
         self.label = Labeller(self._decode, self._groups)
 
     def series(self, module: Module) -> tuple[CallSeries, bool]:
@@ -266,8 +267,10 @@ class Watcher:
             self._diagnostics.tell(diagnostics.AMBIGUOUS)
             return
         stacks, copy, taken = list(capture.stacks.values()), PendingCopy(), []
+        has_one_decoder = sum(stack.causal for stack in stacks) == 1
+        logits = cycle.watched.logits_in(output) if has_one_decoder else None
         for stack in stacks:
-            if windows := stack.finish(copy, training=cycle.series.training):
+            if windows := stack.finish(copy, logits, training=cycle.series.training):
                 taken.append((windows, self._sequences.owners(_cache_of(stack, output))))
         self._diagnostics.saw_attention |= bool(stacks)
         self._explain(cycle, capture, stacks, shown=bool(taken))
@@ -297,7 +300,7 @@ class Watcher:
                     module, compiled=cycle.compiled, has_attention=has_attention, sure=sure
                 )
         elif causes and not capture.ran_empty:
-            self._diagnostics.left_out(causes)
+            self._diagnostics.left_out(causes, others_shown=bool(stacks))
         if stacks and not shown:
             settings, stack = self.session.settings, stacks[0]
             cause = (

@@ -10,6 +10,7 @@ from monitor.producer.sources.pytorch import private, readers
 from monitor.producer.sources.pytorch.attention import Span
 from tests.producer.plain import Decoder
 from tests.producer.rig import (
+    CACHE,
     MIXED,
     assert_identical,
     assert_window,
@@ -118,11 +119,11 @@ def test_decode_steps_on_cuda_without_a_sync():
     model, text = tiny("llama", initializer_range=0.1).cuda().half(), ids(1, 40).cuda()
     cache = transformers.DynamicCache()
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION), torch.no_grad(), watching(model) as seen:
-        model(text[:, :4], cache=cache)
+        model(text[:, :4], **{CACHE: cache})
         torch.cuda.set_sync_debug_mode("error")
         try:
             for position in range(4, 40):
-                model(text[:, position : position + 1], cache=cache)
+                model(text[:, position : position + 1], **{CACHE: cache})
         finally:
             torch.cuda.set_sync_debug_mode("default")
     maps = eager(model.cpu().float(), text.cpu())

@@ -13,24 +13,12 @@ from tests.producer.rig import (
     eager,
     generate,
     ids,
+    once,
     tiny,
     watching,
 )
 
-
-@pytest.fixture(autouse=True)
-def no_grad():
-    with torch.no_grad():
-        yield
-
-
-def run(model, *args, settings=None, **kwargs):
-    """What a monitor sees of one call, whose output must be the unwatched one."""
-    unwatched = model(*args, **kwargs)
-    with watching(model, **settings or {}) as seen:
-        watched = model(*args, **kwargs)
-    assert_identical(watched[0], unwatched[0])
-    return seen
+pytestmark = pytest.mark.usefixtures("no_grad")
 
 
 def padded(side, tokens=12, real=7):
@@ -43,7 +31,7 @@ def padded(side, tokens=12, real=7):
 @pytest.mark.parametrize("route", ["sdpa", "softmax", "flat softmax"])
 def test_plain_attention_is_seen_and_a_square_router_is_not(route):
     model, text = Decoder(route), ids(3, 12)
-    (frame,) = run(model, text, settings={"window": 8}).frames()
+    (frame,) = once(model, text, settings={"window": 8}).frames()
     assert (frame.stream, frame.layers, frame.growing) == (
         "decoder",
         ("layers.0", "layers.1"),
@@ -58,7 +46,7 @@ def test_plain_attention_is_seen_and_a_square_router_is_not(route):
 @pytest.mark.parametrize("kind", ["gpt2", "bert"])
 def test_padding_is_removed(kind, attention, side, window):
     model, text, (mask, keep) = tiny(kind, "AutoModel", attention), ids(2, 12), padded(side)
-    (frame,) = run(model, text, attention_mask=mask, settings={"window": window}).frames()
+    (frame,) = once(model, text, attention_mask=mask, settings={"window": window}).frames()
     maps, size = eager(model, text, attention_mask=mask)[:, keep, keep], min(window, 7)
     assert frame.stream == {"gpt2": "decoder", "bert": "encoder"}[kind]
     assert_window(frame.blocks[0], maps, size, end=7 if frame.causal else size)
@@ -87,14 +75,14 @@ def test_pretrained_distilbert():
         ["Rain fell.", "The river rose all night."], padding=True, return_tensors="pt"
     )
     inputs = {"input_ids": batch.input_ids, "attention_mask": batch.attention_mask}
-    (frame,) = run(model, **inputs).frames()
+    (frame,) = once(model, **inputs).frames()
     assert_window(frame.blocks[0], eager(model, **inputs), 5, end=5)
     assert frame.blocks[0].tokens == ("[CLS]", "rain", "fell", ".", "[SEP]")
 
 
 def test_a_shared_layer_counts_each_time():
     model, text = tiny("albert", "AutoModel", num_hidden_layers=3), ids(1, 6)
-    (frame,) = run(model, text).frames()
+    (frame,) = once(model, text).frames()
     assert frame.layers[2].endswith("attention#3")
     assert_window(frame.blocks[0], eager(model, text), 6)
 
@@ -109,7 +97,7 @@ def test_a_stack_run_again_within_one_call_shows_its_first_pass():
             return self.lm(text).logits, generate(self.lm, text.flip(1), 3)
 
     model, text = Chat().eval(), ids(1, 6)
-    seen = run(model, text, settings={"events": True})
+    seen = once(model, text, settings={"events": True})
     (frame,), (event,) = seen.frames(), seen.events
     assert_window(frame.blocks[0], eager(model.lm, text), 6)
     assert (event.kind, "only its first pass" in event.message) == ("left_out", True)
@@ -117,7 +105,7 @@ def test_a_stack_run_again_within_one_call_shows_its_first_pass():
 
 def test_vit():
     model, image = tiny("vit", "AutoModel", image_size=16, patch_size=4), torch.randn(1, 3, 16, 16)
-    (frame,) = run(model, image).frames()
+    (frame,) = once(model, image).frames()
     assert (frame.stream, frame.window, frame.causal) == ("encoder", 320, False)
     assert_window(frame.blocks[0], eager(model, image), 17)
 
@@ -132,7 +120,7 @@ def assert_two_streams(seen, model, tokens, **inputs):
 def test_pretrained_t5_leaves_out_square_cross_attention():
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
     inputs = {"input_ids": ids(1, 6), "decoder_input_ids": ids(1, 6, seed=2)}
-    assert_two_streams(run(model, **inputs), model, (6, 6), **inputs)
+    assert_two_streams(once(model, **inputs), model, (6, 6), **inputs)
 
     unwatched = generate(model, ids(1, 6), 8)
     with watching() as seen:
@@ -158,7 +146,7 @@ def test_whisper():
     )
     model = transformers.WhisperModel(config).eval()
     inputs = {"input_features": torch.randn(1, 80, 18), "decoder_input_ids": ids(1, 9)}
-    assert_two_streams(run(model, **inputs), model, (9, 9), **inputs)
+    assert_two_streams(once(model, **inputs), model, (9, 9), **inputs)
 
 
 def own_maps(attention, x, **masks):
@@ -176,7 +164,7 @@ def fast_path(request, monkeypatch):
 def test_multihead_attention(fast_path, need_weights):
     model = nn.MultiheadAttention(16, 2, batch_first=True).train(not fast_path)
     x, hidden = 3 * torch.randn(2, 12, 16), padded("right")[0] == 0
-    (frame,) = run(model, x, x, x, key_padding_mask=hidden, need_weights=need_weights).frames()
+    (frame,) = once(model, x, x, x, key_padding_mask=hidden, need_weights=need_weights).frames()
     assert_window(frame.blocks[0], own_maps(model, x, key_padding_mask=hidden), 7, end=7)
 
 
@@ -188,7 +176,7 @@ def test_transformer_encoder(fast_path, mask):
     hidden = padded("right")[0] == 0 if mask == "padding" else None
     later = torch.ones(12, 12, dtype=torch.bool).triu(1) if mask == "causal" else None
     with torch.profiler.profile(acc_events=True) as profile:
-        (frame,) = run(model, x, mask=later, src_key_padding_mask=hidden).frames()
+        (frame,) = once(model, x, mask=later, src_key_padding_mask=hidden).frames()
     fused = sum(event.name == "aten::_transformer_encoder_layer_fwd" for event in profile.events())
     assert fused == (4 if fast_path else 0)
     maps = []
@@ -205,7 +193,7 @@ def test_low_precision_is_exact_for_the_queries_and_keys_that_the_model_had(prec
     model, text = Decoder(depth=1), ids(1, 12)
     model = model.bfloat16() if precision == "bfloat16" else model
     with torch.autocast("cpu", enabled=precision == "autocast"):
-        (frame,) = run(model, text).frames()
+        (frame,) = once(model, text).frames()
         q, k, _ = model.layers[0].split(model.embed(text))[:, 0]
     assert q.dtype == torch.bfloat16
     logits = q.float() @ k.float().mT / 8**0.5 + torch.full((12, 12), -torch.inf).triu(1)

@@ -6,6 +6,7 @@ import transformers
 
 from monitor.producer.sources.pytorch import attention, cycle, spans
 from tests.producer.rig import (
+    CACHE,
     DECODERS,
     assert_identical,
     assert_window,
@@ -77,7 +78,7 @@ def test_padding_between_prompt_and_answer_is_removed(name):
         positions, cache = mask.cumsum(1) - 1, transformers.DynamicCache()
         for start, stop in [(0, 7), (7, 8), (8, 9), (9, 11), (11, 14)]:
             inputs = {"attention_mask": mask[:, :stop], "position_ids": positions[:, start:stop]}
-            yield model(text[:, start:stop], cache=cache, **inputs).logits
+            yield model(text[:, start:stop], **{CACHE: cache}, **inputs).logits
 
     with watching(model, window=WINDOW) as seen:
         watched = list(chunks())
@@ -118,7 +119,7 @@ def test_a_step_that_may_read_no_key_is_passed_over():
     with watching(model) as seen:
         for step in range(8):
             mask = torch.full((1, 1, 1, step + 1), step != 5)
-            model(text[:, step : step + 1], cache=cache, attention_mask=mask)
+            model(text[:, step : step + 1], **{CACHE: cache}, attention_mask=mask)
     assert [frame.cycle for frame in seen.frames()] == [0, 1, 2, 3, 4, 6, 7]
 
 
@@ -161,7 +162,7 @@ def test_interleaved_conversations_are_never_stitched_together():
     with watching(model, window=WINDOW) as seen, torch.no_grad():
         for position in range(12):
             for text, cache in zip(texts, caches, strict=True):
-                model(text[None, position : position + 1], cache=cache)
+                model(text[None, position : position + 1], **{CACHE: cache})
     for turn, text in enumerate(texts):
         assert_steps(seen.windows()[turn::2], eager(model, text[None]), 1)
 
@@ -170,9 +171,9 @@ def test_interleaved_conversations_are_never_stitched_together():
 def test_a_cache_reordered_by_hand_restarts_the_window(name):
     model, texts, cache = decoder(name), ids(2, 8), transformers.DynamicCache()
     with watching(model, window=WINDOW) as seen, torch.no_grad():
-        model(texts[:, :7], cache=cache)
+        model(texts[:, :7], **{CACHE: cache})
         cache.reorder_cache(torch.tensor([1, 0]))
-        model(texts.flip(0)[:, 7:], cache=cache)
+        model(texts.flip(0)[:, 7:], **{CACHE: cache})
     assert_window(seen.windows()[-1].blocks[0], eager(model, texts[1:]), 1)
 
 
@@ -180,10 +181,10 @@ def test_tokens_taken_back_are_replaced():
     model, text, draft = decoder("gpt2"), ids(1, 12), ids(1, 3, seed=5)
     cache = transformers.DynamicCache()
     with watching(model, window=WINDOW) as seen, torch.no_grad():
-        model(text[:, :6], cache=cache)
-        model(torch.cat([text[:, 6:8], draft], 1), cache=cache)
+        model(text[:, :6], **{CACHE: cache})
+        model(torch.cat([text[:, 6:8], draft], 1), **{CACHE: cache})
         cache.crop(-3)
-        model(text[:, 8:], cache=cache)
+        model(text[:, 8:], **{CACHE: cache})
     assert_window(seen.windows()[-1].blocks[0], eager(model, text), WINDOW)
 
 

@@ -7,7 +7,7 @@ from torch import nn
 from torch.profiler import profile
 
 from tests.producer.plain import Decoder
-from tests.producer.rig import ids, tiny, watching
+from tests.producer.rig import CACHE, ids, tiny, watching
 
 
 def allocated(work):
@@ -34,7 +34,7 @@ def decode_steps(tokens):
         for layer in range(2):
             cache.update(torch.ones(1, 2, tokens, 8), torch.ones(1, 2, tokens, 8), layer)
         for _ in range(5):
-            model(ids(1, 1), cache=cache)
+            model(ids(1, 1), **{CACHE: cache})
 
     return model, work
 

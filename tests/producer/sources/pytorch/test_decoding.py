@@ -17,6 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from monitor.producer.sources.pytorch import caches, decode
 from tests.producer.rig import (
+    CACHE,
     MIXED,
     assert_identical,
     assert_window,
@@ -134,10 +135,13 @@ def assert_as_the_plain_route(model, program, **settings):
     assert [frame.cycle for frame in seen.frames()] == [frame.cycle for frame in plain.frames()]
     for ours, theirs in zip(seen.windows(), plain.windows(), strict=True):
         assert (ours.layers, ours.growing) == (theirs.layers, theirs.growing)
+        assert ours.scalars == theirs.scalars
         for block, expected in zip(ours.blocks, theirs.blocks, strict=True):
             for field, value in asdict(expected).items():
                 if isinstance(value, np.ndarray):
                     np.testing.assert_allclose(getattr(block, field), value, atol=1e-3, strict=True)
+                elif field == "signals":
+                    np.testing.assert_allclose(block.signals["max_logit"], value["max_logit"], 1e-5)
                 elif field != "sequence":
                     assert getattr(block, field) == value
 
@@ -147,7 +151,7 @@ def test_a_hook_that_changes_the_cache_during_a_step(change):
     model = decoder("gpt2")
 
     def hook(module, args, kwargs, output):
-        for layer in kwargs["cache"].layers if kwargs["cache"].get_seq_length() > 9 else ():
+        for layer in kwargs[CACHE].layers if kwargs[CACHE].get_seq_length() > 9 else ():
             layer.keys, layer.values = (
                 {
                     "evict": torch.cat([one[:, :, :-4], one[:, :, -3:]], 2),
@@ -240,7 +244,7 @@ def converse(model, cache, pads, actions):
     def feed(tokens):
         text = torch.randint(1, 97, (batch, tokens), generator=generator)
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens:]
-        return model(text, cache=cache, attention_mask=mask, position_ids=positions).logits
+        return model(text, **{CACHE: cache}, attention_mask=mask, position_ids=positions).logits
 
     yield feed(4)
     for action, count in actions:
