@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from monitor.records import Event, HeadChange
+from monitor.signals import SIGNALS
 
 # A number that is a whole part of a path is surely an index. The 2 of `gpt2` is not.
 _NUMBERS = (re.compile(r"\b\d+\b"), re.compile(r"\d+"))
@@ -31,14 +32,23 @@ def layer_position(number: int | str, layers: Sequence[str]) -> int | None:
     return numbers.index(str(number)) if str(number) in numbers else None
 
 
-def changed_head_name(change: HeadChange) -> str:
-    return f"L{change.layer}.H{change.head}"
+def head_change(change: HeadChange) -> str:
+    """Such as `L3.H5 entropy -1.2 bits`. A newer node may name a signal that is unknown here."""
+    signal = SIGNALS.get(change.signal)
+    label, unit = (signal.label, signal.unit) if signal else (change.signal, "")
+    amount = "" if change.change is None else f"{change.change:+.3g} {unit}"
+    return f"L{change.layer}.H{change.head} {label} {amount}".rstrip()
 
 
 def event_place(event: Event) -> str:
     """When an event happened, in the user's terms: `step 310`, or `cycle 52 of gen-3`."""
     when = f"cycle {event.cycle:,}" if event.step is None else f"step {event.step:,}"
     return when if event.request is None else f"{when} of {event.request}"
+
+
+def event_line(event: Event) -> str:
+    """Such as `shift at step 310: …`."""
+    return f"{event.kind} at {event_place(event)}: {event.message}"
 
 
 def layer_numbers(names: Sequence[str]) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from monitor.measures.dynamics.series import lagged, standardise, unbroken
 from monitor.measures.emergence.squeezer import neural_information_squeezer
 from monitor.measures.layers.activity import activity_phi
 from monitor.recording.read.part import Progress
-from monitor.records import Estimate, Level, Transition
+from monitor.records import Estimate, Event, Level, Transition
 
 
 class Dimension(Struct, frozen=True, kw_only=True):
@@ -52,6 +52,9 @@ class Findings(Struct, kw_only=True):
     transition_count: int
     transitions: list[Transition]
     """The first and the last few."""
+    event_counts: dict[str, int]
+    events: list[Event]
+    """The first few shifts and diagnoses."""
     notes: list[str]
     measured: int
     """The samples behind all that follows."""
@@ -80,7 +83,9 @@ def analyse(subject: Subject, progress: Progress) -> Findings:
         levels=subject.levels,
         layer_names=subject.layers,
         transition_count=subject.transitions,
-        transitions=[shift.transition for shift in subject.shifts],
+        transitions=[change.transition for change in subject.level_changes],
+        event_counts=subject.event_counts,
+        events=subject.events,
         notes=subject.notes,
         measured=len(traces.whole),
         stretches=len(traces.segments.unique()),

@@ -1,14 +1,13 @@
 """Loads a Hugging Face model for `probe`, and runs it on embeddings of the caller's choice."""
 
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import transformers
 from torch import Tensor
 
+from monitor import pretrained
 from monitor.errors import InputError
 
 PROMPT = (
@@ -33,24 +32,10 @@ def load_model(name: str, *, to_run: bool) -> tuple[Any, set[str]]:
 
     One that is to run gets float32: 16-bit rounding would pass for a response to a perturbation.
     """
-    if not Path(name).is_dir() and (Path(name).exists() or name.startswith(("/", "."))):
-        raise InputError(
-            f"{name} is not a folder; give one from save_pretrained, or a model's name"
-        )
-    transformers.logging.set_verbosity_error()  # Leaving the head out is not news.
-    if not sys.stderr.isatty():
-        transformers.logging.disable_progress_bar()
-    try:
-        model, report = transformers.AutoModel.from_pretrained(
-            name,
-            dtype=torch.float32 if to_run else "auto",
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-    except Exception as error:  # The hub, safetensors and pickle each have errors of their own.
-        raise InputError(f"cannot load the model {name}: {error}") from None
-    missing = (key for key in report["missing_keys"] if key.endswith(".weight"))
-    return model.eval(), {key.removesuffix(".weight") for key in missing}
+    pretrained.quieten()  # Leaving the head out is not news.
+    return pretrained.load_weights(
+        name, transformers.AutoModel, torch.float32 if to_run else "auto"
+    )
 
 
 def stimulus(model: Any, missing: set[str], name: str, prompt: str | None) -> Stimulus | str:
@@ -87,9 +72,8 @@ def stimulus(model: Any, missing: set[str], name: str, prompt: str | None) -> St
 
 
 def _text(config: Any, name: str, prompt: str | None) -> tuple[Tensor, str]:
+    limit = min(pretrained.context_length(config) or MAX_TOKENS, MAX_TOKENS)
     config = config.get_text_config()
-    context = getattr(config, "max_position_embeddings", 0) or 0
-    limit = min(context, MAX_TOKENS) if context > 0 else MAX_TOKENS
     ids = _token_ids(name, PROMPT if prompt is None else prompt)
     if ids is None and prompt is not None:
         raise InputError(f"{name} has no tokenizer, so it cannot read --prompt")
@@ -103,12 +87,5 @@ def _text(config: Any, name: str, prompt: str | None) -> tuple[Tensor, str]:
 
 
 def _token_ids(name: str, text: str) -> list[int] | None:
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError, TypeError, ImportError):
-        return None
-    # With no files for it, transformers builds a tokenizer that knows only its special tokens.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        return None
-    ids: list[int] = tokenizer(text)["input_ids"]
-    return ids
+    tokenizer = pretrained.load_tokenizer(name)
+    return None if tokenizer is None else list(tokenizer(text)["input_ids"])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.consumer.traces import Traces, spread
-from monitor.records import Level, Transition
+from monitor.records import Event, Level, Transition
 
 MOST_SAMPLES = 8192
 STRETCH = 256
@@ -50,7 +50,7 @@ class Point(NamedTuple):
     """That of the last of the samples."""
 
 
-class Shift(NamedTuple):
+class LevelChange(NamedTuple):
     """A transition, and what its heads' changes are to be judged against."""
 
     transition: Transition
@@ -77,10 +77,15 @@ class Subject:
     """None for a table, which has no levels, transitions or heads."""
     levels: dict[Level, int] = field(default_factory=dict)
     transitions: int = 0
-    shifts: list[Shift] = field(default_factory=list)
+    level_changes: list[LevelChange] = field(default_factory=list)
     """Of the first and the last few transitions."""
-    head_means: list[NDArray[np.float64]] = field(default_factory=list)
-    """The mean Φ of each head, layer by layer."""
+    events: list[Event] = field(default_factory=list)
+    """The first few shifts and diagnoses."""
+    event_counts: dict[str, int] = field(default_factory=dict)
+    heads: tuple[int, ...] = ()
+    """The number of heads in each layer."""
+    head_means: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    """[heads] for each signal that the stream has."""
     shuffled: dict[int, float] = field(default_factory=dict)
     """By cycle: Φ of its window, with each query's weights dealt to random keys."""
 

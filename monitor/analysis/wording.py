@@ -1,6 +1,6 @@
 """How the terminal and the page name, write and judge an estimate."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from monitor.records import Estimate
@@ -69,6 +69,10 @@ def baseline(row: Estimate) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
 
 
 def listed(names: Sequence[str], most: int = 16) -> str:

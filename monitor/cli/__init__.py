@@ -16,6 +16,8 @@ _COMMANDS = {
     "info": "Summarise a recording.",
     "export": "Write a recording's readings as CSV, JSON Lines or NPZ.",
     "analyze": "Report the measures behind Φ over a whole run.",
+    "diff": "Say where two recordings part, and which heads differ.",
+    "measure": "Record saved models as they read one text.",
     "probe": "Measure layer EI and perturbational complexity of a model.",
     "config": "Show the settings in force, and where each came from.",
     "keygen": "Make CURVE keys for watching over TCP.",

@@ -11,7 +11,7 @@ import click
 
 from monitor.cli.options import EXISTING_FILE
 from monitor.recording import Recording
-from monitor.recording.read.part import Progress
+from monitor.recording.read.part import Part, Progress
 from monitor.recording.read.tables import printable
 from monitor.recording.write.files import next_part_path
 
@@ -29,6 +29,18 @@ def open_recording(paths: Iterable[Path]) -> Recording:
         if os.path.lexists(following) and following not in recording.paths:
             tell(f"{following} is not among the files given; name all parts to read them as one")
     return recording
+
+
+def open_with_later_parts(path: Path) -> Recording:
+    """The recording that starts in `path`, for a command that takes one name for each."""
+    paths = [path]
+    while True:
+        with progress("Scanning") as report:
+            part = Part(paths[-1], lambda problem: None, report)
+        following = next_part_path(part.path, part.manifest.part)
+        if not following.is_file():
+            return open_recording(paths)
+        paths.append(following)
 
 
 def tell(text: str) -> None:

@@ -11,12 +11,13 @@ from monitor.cli.lines import LinePrinter, discard_stdout, tell_event
 from monitor.cli.options import Options
 from monitor.errors import ConfigError
 from monitor.outputs.registry import open_outputs
-from monitor.records import Event
-from monitor.source import Program, Source
+from monitor.records import Event, Record
+from monitor.source import Output, Program, Source
 
 if TYPE_CHECKING:
     from monitor.consumer.live import LiveSource
     from monitor.consumer.loop import Loop
+    from monitor.dashboard.state.differences import Differences
 
 # How long the workers of a program that has exited get to say that they have ended too.
 _GRACE_SECONDS = 2.0
@@ -31,11 +32,13 @@ def open_live(
     targets: Sequence[str] = (),
     seen: Collection[str] = (),
     follow: bool = False,
+    outputs: Sequence[Callable[[Callable[[Record], None]], Output]] = (),
 ) -> "LiveSource":
     """Start measuring `targets`, or the runs of a launched `program`, or else every local run.
 
     The source finishes when they have ended, unless it is to `follow` them across restarts.
-    A name that was `seen` live and has gone since is not waited for.
+    A name that was `seen` live and has gone since is not waited for. Each of `outputs` makes
+    one more output, given the function that posts a record.
     """
     # Imported here, since `replay` shares this module and must not load torch.
     import torch
@@ -51,6 +54,7 @@ def open_live(
     source = LiveSource(settings, detail=options.detail)
     try:
         _equip(source.loop, options)
+        source.loop.outputs += [make(source.loop.post) for make in outputs]
         receiver = Receiver(settings, targets, launcher=os.getpid() if program else None)
     except BaseException:
         source.close()
@@ -71,6 +75,7 @@ def present(
     program: Program | None = None,
     speed: float = 1.0,
     loop: bool = False,
+    compare: "Callable[[], Differences] | None" = None,
 ) -> Literal["stop", "leave"]:
     """Show a source and then close it. Returns what is to become of a `program` that still runs."""
     # Whoever launched a program passes signals on to it, and the source ends when it does.
@@ -83,7 +88,13 @@ def present(
         theme, plain = options.settings.theme, options.settings.ascii
         with closing(source):
             choice = run_dashboard(
-                source, theme=theme, ascii=plain, program=program, speed=speed, loop=loop
+                source,
+                theme=theme,
+                ascii=plain,
+                program=program,
+                speed=speed,
+                loop=loop,
+                compare=compare,
             )
         for record in source.poll() if source.live else ():
             if isinstance(record, Event):

@@ -1,11 +1,12 @@
 """The terminal dashboard. It shows any `Source`, and knows nothing of where records come from."""
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from monitor.dashboard.app import Dashboard
 from monitor.dashboard.controls import Answer
+from monitor.dashboard.state.differences import Differences, in_background
 from monitor.dashboard.state.scene import Scene
 from monitor.source import Program, Source
 
@@ -20,9 +21,14 @@ def run_dashboard(
     program: Program | None = None,
     speed: float = 1.0,
     loop: bool = False,
+    compare: Callable[[], Differences] | None = None,
 ) -> Answer:
-    """Show `source` until the user quits, and return what should become of `program`."""
-    app = Dashboard(Scene(source, program, speed=speed), theme=theme, ascii=ascii, loop=loop)
+    """Show `source` until the user quits, and return what should become of `program`.
+
+    `compare` may take long. Once it has returned, the heatmap shows how the runs differ.
+    """
+    scene = Scene(source, program, speed=speed, comparing=compare and in_background(compare))
+    app = Dashboard(scene, theme=theme, ascii=ascii, loop=loop)
     with _rare_collections():
         answer = app.run()
     if app.failure:

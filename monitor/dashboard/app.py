@@ -88,7 +88,9 @@ class Dashboard(App[Answer], inherit_bindings=False):
                 for place, name in enumerate(layout.SERIES):
                     yield SeriesChart(scene, look, name, place)
                 yield Axis(scene, look, "axis")
-                yield AttentionMap(scene, look, "map")
+                with Horizontal(id="maps"):
+                    yield AttentionMap(scene, look, "before")
+                    yield AttentionMap(scene, look, "map")
             with Vertical(id="side"):
                 yield Heatmap(scene, look, "heads")
                 yield AttentionMap(scene, look, "attention")
@@ -135,6 +137,7 @@ class Dashboard(App[Answer], inherit_bindings=False):
                 scene.transcript.write(scene.program.read())
             if scene.dialog == "quit" and not scene.program_runs:
                 self.finish("stop")
+            scene.take_differences()
             if scene.source.live:
                 scene.feed.drain()
             if "seek" in self.errands:
@@ -168,7 +171,9 @@ class Dashboard(App[Answer], inherit_bindings=False):
             scene.inspector.turn_to(scene.track.key)
         self._arrange()
         if "inspect" not in self.errands:
-            wish = wish_for(scene.playhead, set(self.shown), named=bool(scene.inspector.layers))
+            wish = wish_for(
+                scene.playhead, set(self.shown), scene.focus, named=bool(scene.inspector.layers)
+            )
             if wish and wish != scene.inspector.granted:
                 self.errands.start("inspect", scene.inspector.fetch(wish))
                 if patient:

@@ -6,9 +6,9 @@ from typing import Literal, Protocol
 from monitor.dashboard.errands import Errands
 from monitor.dashboard.layout import Plan
 from monitor.dashboard.state.journal import beside
-from monitor.dashboard.state.scene import HEAD_MODES, MOST_OVERLAID, Scene
+from monitor.dashboard.state.scene import MOST_OVERLAID, Scene
 from monitor.dashboard.state.track import Track
-from monitor.records import Mark
+from monitor.records import Event, Mark
 
 Answer = Literal["stop", "leave"]
 
@@ -52,11 +52,16 @@ class Controls:
             self.errands.start("seek", self.scene.feed.go(track, cycle))
 
     def inspect(self, cycle: int) -> None:
-        """Pause at `cycle`. On a transition, select the head that moved most."""
+        """Pause at `cycle`. On an event or a transition, select the head that moved most."""
+        scene = self.scene
         self.playhead.pause()
         self.go(cycle)
-        if (transition := self.scene.transition) and transition.heads and self.scene.view == "main":
-            self.scene.head = transition.heads[0].layer, transition.heads[0].head
+        if event := scene.track and scene.track.journal.diagnosis_at(cycle):
+            scene.set_focus(event)
+        elif transition := scene.transition:
+            scene.set_focus(None)
+            if transition.heads and scene.view == "main":
+                scene.head = transition.heads[0].layer, transition.heads[0].head
 
     def pause(self) -> None:
         playhead = self.playhead
@@ -89,30 +94,43 @@ class Controls:
         self.go(0)
 
     def to_end(self) -> None:
+        self.scene.set_focus(None)
         if self.playhead.live:
             self.playhead.follow()
         else:
             self.go(_FAR)
 
-    def to_transition(self, direction: int) -> None:
+    def to_finding(self, direction: int) -> None:
         if (track := self.scene.track) is None:
             return
-        if entry := beside(track.journal.transitions, self.playhead.cycle, direction):
+        findings = track.journal.findings
+        if self.playhead.following and direction > 0:
+            # Nothing lies ahead of a live run, and whoever has seen a warning means that.
+            events = [entry for entry in findings if isinstance(entry.record, Event)]
+            entry = next(reversed(events or findings), None)
+        else:
+            entry = beside(findings, self._origin(), direction)
+        if entry:
             self.inspect(entry.cycle)
         elif self.playhead.live:
-            self._say_none("transition", direction)
+            self._say_none("event or transition", direction)
         else:
             self.errands.start("seek", self._search(track, direction))
 
     async def _search(self, track: Track, direction: int) -> None:
-        if entry := await self.scene.feed.find_transition(track, direction):
+        if entry := await self.scene.feed.find(track, self._origin(), direction):
             self.inspect(entry.cycle)
         else:
-            self._say_none("transition", direction)
+            self._say_none("event or transition", direction)
+
+    def _origin(self) -> int:
+        """The cursor's cycle or, on an event past the last reading, the event's."""
+        event = self.scene.event
+        return event.cycle if event else self.playhead.cycle
 
     def to_entry(self, direction: int) -> None:
         track = self.scene.track
-        if track and (entry := beside(track.journal.entries, self.playhead.cycle, direction)):
+        if track and (entry := beside(track.journal.entries, self._origin(), direction)):
             self.inspect(entry.cycle)
         else:
             self._say_none("log entry", direction)
@@ -126,7 +144,7 @@ class Controls:
         cycle, seconds = int(track.timeline["cycle"][row]), float(track.timeline["time"][row])
         request, _ = track.request_at(cycle)
         mark = Mark(**track.key._asdict(), cycle=cycle, time=seconds, request=request)
-        self.scene.store.add_mark(mark)
+        self.scene.store.add_own(mark)
         source = self.scene.source
         fleeting = source.live and not source.recording
         kept = " Nothing is recording, so it lasts until you quit." * fleeting
@@ -173,8 +191,8 @@ class Controls:
         self.scene.view = "head"
 
     def next_mode(self, direction: int) -> None:
-        index = HEAD_MODES.index(self.scene.mode) + direction
-        self.scene.mode = HEAD_MODES[index % len(HEAD_MODES)]
+        modes = self.scene.offered_modes()
+        self.scene.chosen_mode = modes[(modes.index(self.scene.mode) + direction) % len(modes)]
 
     def move_query(self, tokens: int) -> None:
         self.scene.query += tokens

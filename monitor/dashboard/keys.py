@@ -57,7 +57,7 @@ _TIME = [
     Key("← →", "step one reading", do.step, _both("right", "left"), "step"),
     Key("PgUp PgDn", "leap a tenth of the chart", do.leap, _LEAPS),
     Key("↑ ↓", "play faster, slower", do.scale_speed, {"up": 2, "down": 0.5}, "speed"),
-    Key("n N", "next, previous transition", do.to_transition, _both("n", "N"), "transition"),
+    Key("n N", "next, previous event", do.to_finding, _both("n", "N"), "event"),
     Key("] [", "next, previous log entry", do.to_entry, _BRACKETS),
     Key("Home", "go to the start", do.to_start, _on("home", "g")),
     Key("End", "follow live; a replay's end", do.to_end, _on("end", "G"), "follow"),

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from monitor.dashboard.state.scene import Scene
-from monitor.dashboard.state.track import Track
+from monitor.dashboard.state.track import SURPRISAL, Track
 
 Plan = dict[str, int | None]
 """The rows of each pane and container to show, by id. Those with None share what is left."""
@@ -16,7 +16,8 @@ HEATMAP_CHROME = 3
 """The heatmap's title, its heads' numbers and its selected head's line."""
 
 _CONTAINERS = {
-    "charts": ("phi", "rate", *SERIES, "axis", "map"),
+    "maps": ("before", "map"),
+    "charts": ("phi", "rate", *SERIES, "axis", "maps"),
     "side": ("heads", "attention", "history"),
     "upper": ("charts", "side"),
 }
@@ -54,8 +55,7 @@ def arrange(scene: Scene, width: int, height: int) -> Plan:
     tokens = 4 if rows is not _SHORT and width < WIDE else 3
     room = height - sum(count or 0 for count in plan.values())
     if scene.view == "head":
-        plan |= {"map": None, "history": None}
-        plan["heads"] = _heatmap_rows(scene, room - _LEAST_HISTORY - 1)
+        plan |= _head(scene, width, room, rows)
     else:
         plan |= _main(scene, scene.track, width, room, rows, tokens)
     for container, children in _CONTAINERS.items():
@@ -64,10 +64,25 @@ def arrange(scene: Scene, width: int, height: int) -> Plan:
     return plan
 
 
+def _head(scene: Scene, width: int, room: int, rows: Rows) -> Plan:
+    """One head's map. After an event, its map from before and the event's words come first."""
+    plan: Plan = {"map": None}
+    if scene.focus:
+        plan["before"] = None
+        if rows is not _SHORT:
+            plan |= {"log": None, "lower": rows.lower}
+            room -= rows.lower
+        if width < MEDIUM:
+            return plan
+    return plan | {"heads": _heatmap_rows(scene, room - _LEAST_HISTORY - 1), "history": None}
+
+
 def _main(scene: Scene, track: Track, width: int, room: int, rows: Rows, tokens: int) -> Plan:
     measured = track.newest is not None or not track.series
     wanted = dict.fromkeys(("phi", "rate", "heads", "tokens"), measured)
     wanted["series"] = bool(track.series) and (rows is not _SHORT or not measured)
+    if SURPRISAL in track.scalars and not wanted["series"] and "series" not in scene.panes:
+        wanted |= {"series": True, "rate": False}  # The header has dΦ/dt too.
     wanted |= scene.panes
     plan: Plan = dict.fromkeys(_lower(scene, track, width, measured))
     if plan and scene.enlarged:
@@ -77,18 +92,20 @@ def _main(scene: Scene, track: Track, width: int, room: int, rows: Rows, tokens:
     if wanted["tokens"]:
         plan["tokens"] = tokens
     room -= sum(count or 0 for count in plan.values())
-    upper = _charts(wanted, len(track.series), room, rows.chart) | _side(scene, wanted, width, room)
+    upper = _charts(wanted, track, room, rows.chart) | _side(scene, wanted, width, room)
     if not upper and "lower" in plan:
         plan["lower"] = None
     return plan | upper
 
 
-def _charts(wanted: dict[str, bool], series: int, room: int, rows: int) -> Plan:
+def _charts(wanted: dict[str, bool], track: Track, room: int, rows: int) -> Plan:
     """Φ takes what the others leave, which is at least twice what each of them has."""
     names = [name for name in ("phi", "rate") if wanted[name]]
     if wanted["series"]:
         spare = room // max(rows, 5) - 2 * wanted["phi"] - wanted["rate"]
-        names += SERIES[: max(1, min(spare, series))]
+        if SURPRISAL in track.scalars and len(track.scalars) > 1 and room > 5 * rows:
+            spare = max(spare, 2)  # It comes first, and must not push the user's own loss out.
+        names += SERIES[: max(1, min(spare, len(track.series)))]
     plan: Plan = {name: rows if wanted["phi"] and name != "phi" else None for name in names}
     return plan | {"axis": 1} if plan else plan
 

@@ -3,18 +3,13 @@
 Imports of torch wait until they are needed, so that progress shows from the first moment.
 """
 
-import os
-import signal
-import sys
-import threading
 import time
 from collections.abc import Callable
-
-import msgspec
 
 import monitor
 from monitor.config import DECODER_WINDOW, load_settings
 from monitor.demo.job import TOKENS_PAST_WINDOW, TRAINING_STEPS, Job
+from monitor.tether import run_child
 
 CYCLES_A_SECOND = 8
 
@@ -23,18 +18,22 @@ def run_training(job: Job) -> None:
     print("Loading torch", flush=True)
     import torch
 
-    from monitor.demo.model import ALPHABET, CopyModel
+    from monitor.demo.fault import prepare_fault
+    from monitor.demo.model import ALPHABET, HEADS, WIDTH, CopyModel
     from monitor.demo.training import train
 
     torch.set_num_threads(1)  # More only slow a model this small, and the monitor needs a core.
     model, pace = CopyModel(seed=job.seed), pacer(job)
     steps = job.steps or TRAINING_STEPS
     print(f"Training two attention layers to copy a repeated phrase, for {steps} steps", flush=True)
+    break_head = prepare_fault(model, HEADS, WIDTH // HEADS, job.seed)
     with monitor.attach(model, tokenizer=ALPHABET) as handle:
         for step, loss in train(model, steps, seed=job.seed):
             handle.log(step=step, loss=loss)
             if step % 50 == 0 or step == steps - 1:
                 print(f"step {step:>4}  loss {loss:.2f}", flush=True)
+            if step + 1 == job.fault_at:
+                print(f"step {step + 1:>4}  {break_head()}", flush=True)
             pace()
 
 
@@ -58,8 +57,16 @@ def run_generation(job: Job, name: str) -> None:
     steps = generation.fit_steps(config, inputs.input_ids.shape[1], job.steps, default)
     model = generation.load_model(name, config)  # With its own bars, for download and weights.
     torch.manual_seed(job.seed)
+    pace = pacer(job)
+    break_head = None if job.fault_at is None else generation.prepare_head_fault(model, job.seed)
+
+    def each_token(count: int) -> None:
+        if break_head and count == job.fault_at:
+            print(f"\n[token {count}: {break_head()}]", flush=True)
+        pace()
+
     with monitor.attach(model, tokenizer=tokenizer):
-        generation.generate(model, tokenizer, inputs, steps, pacer(job))
+        generation.generate(model, tokenizer, inputs, steps, each_token)
 
 
 def pacer(job: Job) -> Callable[[], None]:
@@ -75,24 +82,12 @@ def pacer(job: Job) -> Callable[[], None]:
     return pace
 
 
-def end_with_parent() -> None:
-    os.read(0, 1)  # The parent holds this pipe open, and never writes to it.
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is a normal way to end a demo.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    job = msgspec.json.decode(sys.argv[1], type=Job)
-    try:
-        if job.model is None:
-            run_training(job)
-        else:
-            run_generation(job, job.model)
-    except monitor.MonitorError as error:
-        sys.exit(f"Error: {error}")
+def run(job: Job) -> None:
+    if job.model is None:
+        run_training(job)
+    else:
+        run_generation(job, job.model)
 
 
 if __name__ == "__main__":
-    main()
+    run_child(run, Job)

@@ -1,35 +1,20 @@
 """Loads a Hugging Face model and generates with it, token by token."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 import transformers
-from transformers.models.auto import modeling_auto as auto
 
+from monitor import pretrained
+from monitor.demo.fault import prepare_fault
 from monitor.errors import InputError
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        reason = " ".join(str(error).split())
-        raise InputError(f"cannot load the model {name}: {reason}") from None
 
 
 def load_config(name: str) -> Any:
     """The configuration of a model that can continue a text."""
-    with _loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    classes = auto.MODEL_FOR_CAUSAL_LM_MAPPING
-    if config.is_encoder_decoder:
-        classes = auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
-    # BERT and its like have a causal class too, but not the weights for it.
-    decodes = config.is_encoder_decoder or getattr(config, "is_decoder", False)
-    masked = not decodes and type(config) in auto.MODEL_FOR_MASKED_LM_MAPPING
-    if masked or not classes.get(type(config), None):
+    config = pretrained.load_config(name)
+    if pretrained.generating_class(config) is None:
         raise InputError(
             f"{name} is a {config.model_type} model, which cannot continue a text; try "
             "openai-community/gpt2, or watch your own script with `phi-monitor run`"
@@ -38,22 +23,29 @@ def load_config(name: str) -> Any:
 
 
 def load_tokenizer(name: str) -> Any:
-    with _loading(name):
-        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if (tokenizer := pretrained.load_tokenizer(name)) is None:
+        raise InputError(f"{name} has no tokenizer, so it cannot read a prompt")
+    return tokenizer
 
 
 def load_model(name: str, config: Any) -> Any:
-    seq2seq = config.is_encoder_decoder
-    kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-    with _loading(name):
-        return kind.from_pretrained(name, trust_remote_code=False)
+    return pretrained.load_weights(name, pretrained.generating_class(config))[0]
+
+
+def prepare_head_fault(model: Any, seed: int) -> Callable[[], str]:
+    config = model.config.get_text_config()
+    if config.is_encoder_decoder:
+        raise InputError("--fault needs a decoder, such as openai-community/gpt2")
+    heads = config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return prepare_fault(model, heads, width, seed)
 
 
 def fit_steps(config: Any, prompt: int, steps: int | None, default: int) -> int:
     """How many tokens to generate after a prompt of `prompt` tokens, within the model's context."""
     if not prompt:
         raise InputError("the prompt has no tokens; does the model come with its tokenizer?")
-    context = getattr(config.get_text_config(), "max_position_embeddings", None)
+    context = pretrained.context_length(config)
     if context is None:
         return steps or default
     if prompt >= context:
@@ -68,12 +60,16 @@ def fit_steps(config: Any, prompt: int, steps: int | None, default: int) -> int:
 
 
 def generate(
-    model: Any, tokenizer: Any, inputs: Any, steps: int, each_token: Callable[[], None]
+    model: Any, tokenizer: Any, inputs: Any, steps: int, each_token: Callable[[int], None]
 ) -> None:
-    """Print exactly `steps` new tokens as they come, with the model's own decoding settings."""
+    """Print exactly `steps` new tokens as they come, with the model's own decoding settings.
+
+    `each_token` is told how many there have been.
+    """
+    counter = count(1)
 
     def notify(input_ids: Any, scores: Any) -> Any:
-        each_token()
+        each_token(next(counter))
         return scores
 
     model.generate(

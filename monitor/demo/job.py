@@ -3,6 +3,9 @@
 from msgspec import Struct
 
 TRAINING_STEPS = 480
+FAULT_STEPS = 640
+"""Midway through these, the model has learned to copy and the monitor what is normal."""
+FAULT_TOKENS = 960
 TOKENS_PAST_WINDOW = 256
 PROMPT = "The most surprising thing about the human brain is"
 
@@ -13,5 +16,7 @@ class Job(Struct, frozen=True, kw_only=True):
     prompt: str = PROMPT
     steps: int | None = None
     seed: int = 0
+    fault_at: int | None = None
+    """The first cycle in which one head is broken."""
     paced: bool = False
     """Go slowly enough for a person to follow."""

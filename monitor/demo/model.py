@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 SYMBOLS = 48
 TOKENS = 64
+WIDTH, HEADS = 64, 4
 ALPHABET = tuple(ascii_letters[:SYMBOLS])
 """The text that stands for each symbol."""
 
@@ -43,7 +44,9 @@ class AttentionLayer(nn.Module):
 class CopyModel(nn.Module):
     """Symbols [B, L] to the logits of the next ones. The weights depend on `seed` alone."""
 
-    def __init__(self, *, seed: int = 0, layers: int = 2, width: int = 64, heads: int = 4) -> None:
+    def __init__(
+        self, *, seed: int = 0, layers: int = 2, width: int = WIDTH, heads: int = HEADS
+    ) -> None:
         super().__init__()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

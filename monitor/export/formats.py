@@ -12,7 +12,7 @@ from monitor.export.files import replacing
 from monitor.export.npz import write_npz
 from monitor.recording.read.selection import Selection
 from monitor.recording.read.tables import flatten, scalar_column
-from monitor.records import Reading, Record, Transition, to_json
+from monitor.records import Event, Reading, Record, Stamped, Transition, to_json
 
 FORMATS = ".csv", ".jsonl", ".npz"
 
@@ -32,13 +32,18 @@ def export(
     detail: bool = False,
     maps: bool = False,
     transitions: bool = False,
+    events: bool = False,
 ) -> int:
     """Write `selection` in the format that `path` ends in. Returns the number of rows."""
     kind = path.suffix.lower()
     if kind not in FORMATS:
         raise RecordingError(f"{path}: the name must end in {', '.join(FORMATS)}")
+    if transitions and events:
+        raise RecordingError("--transitions and --events are different tables; choose one")
+    table = Transition if transitions else Event if events else None
     asked = {"--detail": (detail, ".jsonl"), "--maps": (maps, ".npz")}
-    for flag, (given, needs) in (asked | {"--transitions": (transitions, ".csv")}).items():
+    asked |= {"--transitions": (transitions, ".csv"), "--events": (events, ".csv")}
+    for flag, (given, needs) in asked.items():
         if given and kind != needs:
             raise RecordingError(f"{flag} is for a {needs} file, and {path} is not one")
     if maps:
@@ -49,8 +54,10 @@ def export(
         elif kind == ".jsonl":
             rows = _write_lines(file, selection.records(detail))
         else:
-            rows = _write_csv(file, *(_transitions if transitions else _readings)(selection))
-        if not rows and not transitions:  # That no level changed is worth an empty table.
+            rows = _write_csv(
+                file, *(_records(selection, table) if table else _readings(selection))
+            )
+        if not rows and not table:  # That nothing happened is worth an empty table.
             raise RecordingError(
                 f"nothing to export: {selection.recording.name} has no such readings"
             )
@@ -74,9 +81,11 @@ def _readings(selection: Selection) -> tuple[list[str], Iterator[dict[str, Any]]
     return [*fields, "token", *map(scalar_column, names)], rows
 
 
-def _transitions(selection: Selection) -> tuple[list[str], Iterator[dict[str, Any]]]:
-    rows = (flatten(each) for each in selection.records() if isinstance(each, Transition))
-    return list(Transition.__struct_encode_fields__), rows
+def _records(
+    selection: Selection, kind: type[Stamped]
+) -> tuple[list[str], Iterator[dict[str, Any]]]:
+    rows = (flatten(each) for each in selection.records() if isinstance(each, kind))
+    return list(kind.__struct_encode_fields__), rows
 
 
 def _write_csv(file: IO[bytes], columns: list[str], rows: Iterator[dict[str, Any]]) -> int:

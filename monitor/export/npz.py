@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,15 +22,12 @@ from monitor.records import Detail, Level, Reading, StreamKey
 Array = NDArray[Any]
 
 _BATCH = 256
-_WHOLE = "cycle", "tokens", "dropped", "skipped", "invalid", "empty"
-_TRUTHS = "warming", "gap"
 _NOT_NUMBERS = "run", "stream", "producer", "request", "level", "scalars", "detail"
-_TYPES = (
-    {name: "<f8" for name in Reading.__struct_fields__ if name not in _NOT_NUMBERS}
-    | dict.fromkeys(_WHOLE, "<i8")
-    | dict.fromkeys(_TRUTHS, "?")
-    | {"level": f"<U{max(map(len, Level))}"}
-)
+_TYPES = {
+    each.name: {int: "<i8", bool: "?"}.get(each.type, "<f8")  # What may be null needs a NaN.
+    for each in msgspec.structs.fields(Reading)
+    if each.name not in _NOT_NUMBERS
+} | {"level": f"<U{max(map(len, Level))}"}
 
 
 @dataclass
@@ -43,6 +41,8 @@ class _Shape:
     first: int = 0
     last: int = 0
     scalars: set[str] = field(default_factory=set)
+    signals: dict[str, None] = field(default_factory=dict)
+    """Some, such as `distance`, begin only partway through a run."""
     detail: Detail | None = None
 
     def add(self, reading: Reading) -> None:
@@ -53,6 +53,7 @@ class _Shape:
         self.tokens = max(self.tokens, reading.tokens)
         self.scalars.update(reading.scalars)
         if detail := reading.detail:
+            self.signals |= dict.fromkeys(detail.per_head)
             self.token_length = max(self.token_length, *map(len, detail.tokens or ("",)))
             if self.detail is None or sum(detail.heads) > sum(self.detail.heads):
                 self.detail = detail
@@ -114,7 +115,7 @@ def _columns(batch: list[Reading], shape: _Shape) -> Iterator[tuple[str, Array]]
     if shape.detail is None:
         return
     details = [reading.detail for reading in batch]
-    for name in shape.detail.per_head:
+    for name in shape.signals:
         rows = [detail and detail.per_head.get(name) for detail in details]
         yield f"per_head/{name.replace('..', '_')}", _padded(rows, sum(shape.detail.heads))
     yield (

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from monitor.config import Levels, Settings
 from monitor.dashboard.keys import KEYS
 from monitor.dashboard.layout import TOGGLED
+from monitor.dashboard.state.scene import HEAD_MODES
 from monitor.records import Estimate, Estimates, Event, Status
+from monitor.signals import SIGNALS
 from tests.dashboard.support import RISE, Scripted, story, watching
 from tests.support import make_reading
 
@@ -147,18 +149,18 @@ async def test_layers_may_differ_in_their_number_of_heads():
 async def test_the_heatmap_shows_each_heads_share_and_the_other_measures():
     async with watching(Scripted(story([0.4]), heads=(4,))) as screen:
         seen = []
-        for _ in range(7):
+        for _ in HEAD_MODES:
             title, *_, selection = screen.text("heads").splitlines()
             seen.append((title.split(" ─")[0].removeprefix("4 Heads "), selection.split()[1]))
             await screen.press("c")
         assert seen == [
             ("Φ", "0.800"),
             ("share of Φ", "25.00%"),
-            ("EI", "0.400"),
-            ("determinism", "0.267"),
-            ("degeneracy", "0.200"),
-            ("entropy", "0.160"),
-            ("sink share", "0.133"),
+            *(
+                (signal.label, f"{0.8 / place:.3f}" + "σ" * (signal.unit == "σ"))
+                for place, signal in enumerate(SIGNALS.values(), 1)
+                if signal.name not in ("phi", "nats")
+            ),
         ]
 
 

@@ -161,7 +161,7 @@ class TestARecordingLongerThanTheHistory:
                 await screen.press(key)
                 visited.append(screen.cycle)
             assert visited == [100, 7100, 7100, 100, 100]
-            assert "No earlier transition" in screen.text("status")
+            assert "No earlier event or transition" in screen.text("status")
 
     async def test_a_step_back_from_the_first_cycle_held_loads_the_one_before(self, source):
         async with watching(source, capacity=2048, paused=True) as screen:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from monitor.analysis.subject import Point, Sampling, Shift, Subject
+from monitor.analysis.subject import LevelChange, Point, Sampling, Subject
 from monitor.analysis.wording import counted
 from monitor.config import Settings
 from monitor.consumer.explaining import HeadHistory
@@ -20,8 +20,11 @@ from monitor.measures.tensors import as_tensor, chunks
 from monitor.recording import Recording
 from monitor.recording.read.part import Progress
 from monitor.recording.read.selection import Selection
+from monitor.recording.read.summary import DiagnosisLog
 from monitor.records import (
+    DIAGNOSES,
     Block,
+    Detail,
     Event,
     Level,
     Reading,
@@ -31,9 +34,10 @@ from monitor.records import (
     StreamKey,
     Transition,
 )
+from monitor.signals import SIGNALS
 
 MOST_STREAMS = 8
-_SHIFTS_AT_EACH_END = 6
+_TRANSITIONS_AT_EACH_END = 6
 _MOST_EVENTS = 5
 _MOST_SHUFFLES = 16
 _MOST_SHUFFLED_WEIGHTS = 20_000_000
@@ -57,9 +61,11 @@ class Gatherer:
         self._count = self._reshaped = self._transitions = 0
         self._sum = 0.0
         self._levels = Counter[Level]()
-        self._first_shifts: list[Shift] = []
-        self._last_shifts = deque[Shift](maxlen=_SHIFTS_AT_EACH_END)
-        self._head_sums = np.zeros(sum(self._layout.heads))
+        self._first_changes: list[LevelChange] = []
+        self._last_changes = deque[LevelChange](maxlen=_TRANSITIONS_AT_EACH_END)
+        self._head_sums = np.zeros((len(SIGNALS), sum(self._layout.heads)))
+        self._head_counts = np.zeros_like(self._head_sums)
+        self._diagnoses = DiagnosisLog()
         self._histories: dict[str | None, HeadHistory] = {}
         self._pooled = False
         self._events: dict[str, str] = {}
@@ -68,9 +74,11 @@ class Gatherer:
         if isinstance(record, Reading):
             self._read(record)
         elif isinstance(record, Transition):
-            self._shift(record)
+            self._change_level(record)
         elif isinstance(record, RequestEnd):
             self._histories.pop(record.request, None)
+        elif isinstance(record, Event) and record.kind in DIAGNOSES:
+            self._diagnoses.add(record)
         elif isinstance(record, Event) and len(self._events) < _MOST_EVENTS:
             self._events.setdefault(record.kind, f"First {record.kind} event: {record.message}")
 
@@ -78,8 +86,7 @@ class Gatherer:
         """`window` gives the attention of a cycle and request, where the maps were kept."""
         self._end_point()
         heads = self._layout.heads
-        detailed = self._levels.total() - self._reshaped
-        means = self._head_sums / max(1, detailed)
+        means = self._head_sums / np.where(self._head_counts, self._head_counts, np.nan)
         return Subject(
             title=title,
             parts="heads" if len(heads) < LEAST_LAYERS else "layers",
@@ -91,8 +98,15 @@ class Gatherer:
             thresholds=self._settings.levels.thresholds,
             levels={level: self._levels[level] for level in Level},
             transitions=self._transitions,
-            shifts=[*self._first_shifts, *self._last_shifts],
-            head_means=np.split(means, np.cumsum(heads)[:-1]) if heads and detailed else [],
+            level_changes=[*self._first_changes, *self._last_changes],
+            events=self._diagnoses.first(),
+            event_counts=dict(self._diagnoses.counts),
+            heads=heads,
+            head_means={
+                name: row
+                for name, row in zip(SIGNALS, means, strict=True)
+                if np.isfinite(row).any()
+            },
             shuffled=self._shuffled(window) if window else {},
         )
 
@@ -111,10 +125,17 @@ class Gatherer:
             self._reshaped += 1
             return
         if reading.detail:
-            self._head_sums += reading.detail.per_head["phi"]
+            self._add_heads(reading.detail)
             self._history_of(reading).add(reading.detail)
         if wanted:
             self._samples.append(self._layout.sample(reading))
+
+    def _add_heads(self, detail: Detail) -> None:
+        missing = np.full(self._head_sums.shape[1], np.nan)
+        values = np.array([detail.per_head.get(name, missing) for name in SIGNALS])
+        known = np.isfinite(values)
+        self._head_sums += np.where(known, values, 0)
+        self._head_counts += known
 
     def _history_of(self, record: Stamped) -> HeadHistory:
         history = self._histories.get(record.request) or HeadHistory(self._settings.levels.hold)
@@ -139,16 +160,16 @@ class Gatherer:
         )
         self._pending.clear()
 
-    def _shift(self, transition: Transition) -> None:
+    def _change_level(self, transition: Transition) -> None:
         self._transitions += 1
         # A transition names a few heads. The consumer's own history gives the rest.
         history = self._history_of(transition)
-        shift, detail, changes = Shift(transition), self._last.detail, history.changes()
+        found, detail, changes = LevelChange(transition), self._last.detail, history.changes()
         if detail and len(changes) and self._layout.fits(detail):
-            shift = Shift(transition, (float(changes.mean()), float(changes.std())))
+            found = LevelChange(transition, (float(changes.mean()), float(changes.std())))
             history.transition(detail, rising=True)
-        early = len(self._first_shifts) < _SHIFTS_AT_EACH_END
-        (self._first_shifts if early else self._last_shifts).append(shift)
+        early = len(self._first_changes) < _TRANSITIONS_AT_EACH_END
+        (self._first_changes if early else self._last_changes).append(found)
 
     def _notes(self) -> list[str]:
         last = self._last

@@ -1,43 +1,37 @@
-"""The report as one HTML page, which runs no script and fetches nothing."""
+"""The report as one HTML page."""
 
 import itertools
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from monitor.analysis import wording
 from monitor.analysis.findings import Findings
-from monitor.analysis.report import measure_plots, run_plots
+from monitor.analysis.report import html, measure_plots, run_plots
 from monitor.analysis.report.canvas import LEVELS, svg
 from monitor.analysis.subject import Subject
 from monitor.consumer.traces import SURROGATES
+from monitor.labels import event_place, head_change
 from monitor.recording.read.part import Progress
-from monitor.recording.read.tables import printable
+from monitor.signals import SIGNALS
 
 
 def render(title: str, reports: Sequence[tuple[Subject, Findings]], progress: Progress) -> str:
-    environment = Environment(
-        loader=PackageLoader("monitor.analysis.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_spelled_out,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    plots = sum(5 + len(subject.shifts) for subject, _ in reports)
+    plots = sum(4 + len(subject.head_means) + len(subject.level_changes) for subject, _ in reports)
     drawn = itertools.count(1)
 
     def plot(*args: Any) -> Markup:
         progress(min(1, next(drawn) / plots))
         return svg(*args)
 
-    return environment.get_template("report.html").render(
+    return html.fill(
+        "report.html",
         title=title,
         reports=reports,
-        version=version("phi-monitor"),
+        signals=SIGNALS,
+        event_place=event_place,
+        head_change=head_change,
         plot=plot,
         run_plots=run_plots,
         measure_plots=measure_plots,
@@ -45,8 +39,3 @@ def render(title: str, reports: Sequence[tuple[Subject, Findings]], progress: Pr
         colours=LEVELS,
         surrogates=SURROGATES,
     )
-
-
-def _spelled_out(value: object) -> object:
-    """A token may be a line break, or a control character that would reverse the text after it."""
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -16,14 +16,14 @@ from monitor.analysis.report.canvas import (
     MUTED,
     WARM,
     WIDTH,
-    label_layers,
-    write_in_cell,
+    head_grid,
 )
-from monitor.analysis.subject import Point, Shift, Subject
+from monitor.analysis.subject import LevelChange, Point, Subject
 from monitor.consumer.traces import segments_of
 from monitor.labels import head_name
 from monitor.recording.read.tables import printable
 from monitor.records import Level
+from monitor.signals import Signal
 
 
 def course(figure: Figure, subject: Subject) -> None:
@@ -82,22 +82,25 @@ def _levels(axes: Axes, subject: Subject, thresholds: tuple[float, float, float]
         moved = point.level != before.level and point.request == before.request
         if point.level and moved and subject.transitions:
             axes.plot(point.position, 0.98, "v", color=LEVELS[point.level], markersize=6)
+    for event in subject.events:
+        if event.severity != "info":
+            axes.axvline(event.cycle, color=WARM, linestyle=":", linewidth=1.2)
     if subject.shuffled:
         cycles, values = zip(*subject.shuffled.items(), strict=True)
         label = "baseline: keys shuffled"
         axes.plot(cycles, values, "D", color=MUTED, mfc="white", ms=4.5, clip_on=False, label=label)
 
 
-def movers(figure: Figure, shift: Shift, layers: list[str]) -> None:
+def movers(figure: Figure, change_of_level: LevelChange, layers: list[str]) -> None:
     """The heads that a transition names, against the change of all heads."""
     figure.set_size_inches(3.0, 1.6)
     axes = figure.subplots()
-    moves = shift.transition.heads
+    moves = change_of_level.transition.heads
     rows = np.arange(len(moves))
     changes = [move.change for move in moves]
     axes.barh(rows, changes, 0.55, color=[ACCENT if change > 0 else WARM for change in changes])
-    if shift.usual:
-        mean, deviation = shift.usual
+    if change_of_level.usual:
+        mean, deviation = change_of_level.usual
         band = mean - 2 * deviation, mean + 2 * deviation
         axes.axvspan(*band, color=BASELINE, alpha=0.35, linewidth=0, zorder=0)
         axes.axvline(mean, color=INK, linestyle="--", linewidth=0.9)
@@ -110,25 +113,19 @@ def movers(figure: Figure, shift: Shift, layers: list[str]) -> None:
     axes.invert_yaxis()
 
 
-def heads(figure: Figure, subject: Subject) -> None:
-    """Each head's mean Φ, with the layers across."""
-    layers, most = len(subject.head_means), max(map(len, subject.head_means))
-    grid = np.full((most, layers), np.nan)
-    for layer, means in enumerate(subject.head_means):
-        grid[: len(means), layer] = means
-    turned = most > layers  # The longer side runs across the page.
-    grid = grid.T if turned else grid
-    figure.set_size_inches(WIDTH, min(3.4, 0.7 + 0.3 * len(grid)))
-    axes = figure.subplots()
-    image = axes.imshow(grid, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
-    if grid.shape[1] <= 16:
-        for row, column in np.argwhere(np.isfinite(grid)):
-            write_in_cell(axes, column, row, f"{grid[row, column]:.2f}", grid[row, column])
-    across, down = axes.xaxis, axes.yaxis
-    label_layers(down if turned else across, subject.layers)
-    (across if turned else down).set(label_text="head", ticks=range(0, most, -(-most // 16)))
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    bar = figure.colorbar(image, label="mean Φ", pad=0.015, aspect=12)
-    bar.ax.spines[:].set_visible(False)
-    bar.ax.axhline(float(np.nanmean(grid)), color=WARM, linewidth=2)
+def heads(figure: Figure, subject: Subject, signal: Signal) -> None:
+    """Each head's mean of one signal."""
+    means = subject.head_means[signal.name]
+    low = float(np.nanmin(means)) if signal.range[0] is None else signal.range[0]
+    high = float(np.nanmax(means)) if signal.range[1] is None else signal.range[1]
+    grid = head_grid(
+        figure,
+        means,
+        subject.layers,
+        subject.heads,
+        colours="Blues",
+        limits=(low, max(high, low + 1e-6)),
+        written="{:.2f}" if max(-low, high) < 100 else "{:.3g}",
+        label=", ".join(filter(None, [f"mean {signal.label}", signal.unit])),
+    )
+    grid.bar.ax.axhline(float(np.nanmean(means)), color=WARM, linewidth=2)

@@ -8,11 +8,12 @@ from monitor.analysis.wording import (
     TERMS,
     baseline,
     counted,
+    tally,
     verdict,
     written,
 )
 from monitor.consumer.traces import SURROGATES
-from monitor.labels import head_name
+from monitor.labels import event_line, head_name
 from monitor.records import Estimate, Transition
 
 _LABEL = 27
@@ -30,6 +31,9 @@ def summary(findings: Findings) -> Iterator[str]:
         shares = (f"{level} {n / total:.0%}" for level, n in findings.levels.items() if n)
         yield f"  levels: {', '.join(shares)}; {counted(findings.transition_count, 'transition')}"
     yield from (_transition(each, findings.layer_names) for each in findings.transitions)
+    if findings.events:
+        yield f"  events: {tally(findings.event_counts)}"
+        yield from (f"    {event_line(event)}" for event in findings.events)
     if findings.reason:
         yield f"  {findings.reason}"
     else:

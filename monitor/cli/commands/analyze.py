@@ -1,19 +1,17 @@
 """`phi-monitor analyze`"""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from monitor.cli import opening
 from monitor.cli.options import FILE, measuring, overrides_of
+from monitor.cli.pages import page_file
 from monitor.config import load_settings
 from monitor.errors import InputError
-from monitor.export.files import replacing
-from monitor.extras import require_extra
 from monitor.recording.read.tables import printable
 
 if TYPE_CHECKING:
@@ -23,7 +21,6 @@ _TABLES = ".csv", ".tsv", ".txt"
 _OTHER_FORMATS = ".npz", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".pt"
 _TABLE_FLAGS = "columns", "whole", "decimal"
 _MARKS = {"point": ".", "comma": ","}
-_SIGNATURE = b'<meta name="generator" content="phi-monitor '
 
 
 @click.command()
@@ -51,7 +48,7 @@ def command(
     The flags that say how to measure Φ are for an NPY.
     """
     read = _reader(files, choices)
-    with _page_file(output, files, force) as file:
+    with page_file(output, files, force) as file:
         # torch takes seconds to import, so a bad flag or path is refused before this.
         from monitor.analysis.findings import analyse, squeeze
         from monitor.analysis.report.summary import summary
@@ -107,22 +104,3 @@ def _reader(files: Sequence[Path], choices: dict[str, Any]) -> Callable[[], list
             return [table.from_table(path, report, columns, whole, _MARKS.get(decimal))]
 
     return read
-
-
-def _page_file(
-    path: Path | None, inputs: Sequence[Path], force: bool
-) -> AbstractContextManager[IO[bytes] | None]:
-    if path is None:
-        return nullcontext()
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise click.BadParameter(f"{path} must end in .html", param_hint="--output")
-    require_extra("report", "the page")
-    return replacing(path, inputs, force or _is_report(path))
-
-
-def _is_report(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return _SIGNATURE in file.read(256)
-    except OSError:
-        return False

@@ -1,19 +1,20 @@
 """`phi-monitor demo`."""
 
-import sys
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 import click
-import msgspec
 
 from monitor.cli import options
 from monitor.cli.launcher.launch import Launch, exit_as
 from monitor.cli.launcher.program import ChildProgram
 from monitor.cli.session import open_live
-from monitor.demo.job import PROMPT, TRAINING_STEPS, Job
+from monitor.demo.job import FAULT_STEPS, FAULT_TOKENS, PROMPT, TRAINING_STEPS, Job
+from monitor.demo.marker import FaultMarker
 from monitor.errors import InputError
 from monitor.extras import require_extra
+from monitor.tether import child_command
 
 
 @click.command("demo")
@@ -27,12 +28,13 @@ from monitor.extras import require_extra
 @click.option(
     "--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="For weights, data and sampling."
 )
+@click.option("--fault", is_flag=True, help="Break one head midway, for the monitor to find.")
 @options.measuring
 @options.showing
 @options.consuming
 @options.launching
 def command(
-    model: str | None, prompt: str | None, steps: int | None, seed: int, **flags: Any
+    model: str | None, prompt: str | None, steps: int | None, seed: int, fault: bool, **flags: Any
 ) -> None:
     """Train a small model live, or generate with a Hugging Face model.
 
@@ -41,18 +43,25 @@ def command(
     """
     _check(model, prompt)
     chosen = options.parse(flags)
+    if fault and steps is None:
+        steps = FAULT_TOKENS if model else FAULT_STEPS
     job = Job(
-        model=model, prompt=prompt or PROMPT, steps=steps, seed=seed, paced=not chosen.as_json
+        model=model,
+        prompt=prompt or PROMPT,
+        steps=steps,
+        seed=seed,
+        fault_at=(steps + 1) // 2 if fault and steps else None,
+        paced=not chosen.as_json,
     )
-    # -P keeps a `monitor.py` in the current folder from standing in for this package.
-    child = [sys.executable, "-P", "-m", "monitor.demo", msgspec.json.encode(job).decode()]
+    child = child_command("monitor.demo", job)
     program = ChildProgram(child, logged=not chosen.as_json, tethered=True)
     with Launch(program, chosen) as launch:
         # The child loads its torch while we load ours. It exists to be watched, at any overhead.
         name = chosen.settings.name or PurePath(model or "").name or "demo"
         launch.start(PHI_MONITOR_BUDGET="1", PHI_MONITOR_NAME=name)
         try:
-            launch.present(open_live(chosen, program=program))
+            marker = [] if job.fault_at is None else [partial(FaultMarker, job.fault_at)]
+            launch.present(open_live(chosen, program=program, outputs=marker))
         except BaseException:
             program.stop()
             raise

@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from monitor.cli import opening
+from monitor.labels import event_line
 from monitor.recording.read.selection import Selection
 from monitor.recording.read.summary import FileSummary, StreamSummary, Summary, summarise
 from monitor.recording.read.tables import printable
@@ -82,6 +83,8 @@ def _stream(stream: StreamSummary) -> Iterator[tuple[str, str]]:
         yield "unmeasured", ", ".join(f"{count:,} {why}" for why, count in lost.items() if count)
     if stream.scalars:
         yield "scalars", ", ".join(sorted(stream.scalars))
+    for event in stream.diagnoses:
+        yield "notice" if event.severity == "info" else event.severity, event_line(event)
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 """`phi-monitor replay`"""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def command(
     publish: bool,
     **flags: Any,
 ) -> None:
-    """Play recordings. The parts of a split play as one, and different runs are overlaid.
+    """Play recordings. The parts of a split play as one, and different runs are compared.
 
     With --recompute, each run is measured as it was recorded, but for the settings that you give.
     --lossless, --name, --endpoint and --insecure go with --publish.
@@ -63,7 +64,12 @@ def command(
         recording.tell = lambda problem: None  # The source has the dashboard show it.
     elif loop:
         opening.tell("--loop is for the dashboard and --publish; JSON lines are printed once")
-    present(source, options, speed=speed, loop=loop)
+    compare = None
+    if len(recording.runs) > 1 and not (options.as_json or recompute):
+        from monitor.cli.overlay import compare_with_first
+
+        compare = partial(compare_with_first, recording.paths)
+    present(source, options, speed=speed, loop=loop, compare=compare)
 
 
 def _refuse_what_would_be_ignored(

@@ -84,6 +84,20 @@ class Plot:
         np.copyto(self.glyphs, glyphs, where=drawn)
         np.copyto(self.inks, ink, where=drawn)
 
+    def shade(self, band: Envelope, ink: int) -> None:
+        """Colour the ground of a band. Without colour, dots mark its edges."""
+        if not self.look.colour:
+            for edge in band:
+                dotted = np.where(np.arange(len(edge)) % 4, np.nan, edge)
+                self.trace(Envelope(dotted, dotted), Ink.RULE, faint=True)
+            return
+        low, high = np.fmin(band.low[::2], band.low[1::2]), np.fmax(band.high[::2], band.high[1::2])
+        middles = self.row_values()[:, None]
+        inside = (middles >= low) & (middles <= high)
+        # A band that is thinner than a row still shows, in the row of its centre.
+        inside |= (self._cell_tops // 4 == self._dots((low + high) / 2) // 4) & ~np.isnan(low)
+        self.grounds[inside] = ink
+
     def rule(self, value: float, ink: int = Ink.RULE) -> None:
         """A dotted line across, at `value`."""
         row, dot = divmod(int(self._dots(np.array(value))), 4)

@@ -3,31 +3,30 @@
 import unicodedata
 from functools import lru_cache
 
+from monitor.signals import SIGNALS
+
 _LONGEST = 2000
 _ASCII = str.maketrans(
     dict(zip("─│┃┊·…×−–▲▼◆●○■▶◀‖━█░▏▎▍▌▋▊▉“”↑↓", '-||:-~x--^v*o.#><|=#.   ####""^v', strict=True))
     | dict(zip("▁▂▃▄▅▆▇", "_.-=+*%", strict=True))
     | {"Φ": "Phi", "Ψ": "Psi", "Δ": "Delta", "Γ": "Gamma", "σ": "sd", "±": "+-"}
-    | {"→": "->", "←": "<-"}
+    | {"∞": "o", "▒": ":", "→": "->", "←": "<-"}
 )
 # Terminals disagree on the width of emoji that are joined, toned or switched to pictures.
 _UNSURE_WIDTH = dict.fromkeys([0x200C, 0x200D, 0x20E3, 0xFE0E, 0xFE0F, *range(0x1F3FB, 0x1F400)])
 
-LABELS = {
-    "phi": "Φ",
+_LABELS = {name: signal.label for name, signal in SIGNALS.items()} | {
     "share": "share of Φ",
-    "ei": "EI",
+    "shift": "shift score",
     "cross_modal": "cross-modal Φ",
     "spread": "spread of Φ",
-    "sink_share": "sink share",
-    "window_mass": "window mass",
     "phi_r": "Φ_R",
     "phi_ff": "Φ_ff",
     "ei_parts": "EI parts",
     "psi": "Ψ",
     "lempel_ziv": "Lempel–Ziv",
 }
-UNITS = {"share": "%", "ei": " bits", "entropy": " bits"}
+_UNITS = {name: signal.unit for name, signal in SIGNALS.items()} | {"share": "%", "difference": "σ"}
 
 
 @lru_cache(4096)
@@ -44,7 +43,13 @@ def _spell(char: str) -> str:
 
 
 def label(measure: str) -> str:
-    return LABELS.get(measure, measure)
+    return _LABELS.get(measure, measure)
+
+
+def unit(measure: str) -> str:
+    """What follows a figure: a sign such as `%` at once, and a word after a space."""
+    name = _UNITS.get(measure, "")
+    return f" {name}" if len(name) > 1 else name
 
 
 def series_label(name: str, logged: bool) -> str:
@@ -55,7 +60,7 @@ def series_label(name: str, logged: bool) -> str:
 
 
 def series_figure(name: str, logged: bool, value: float | None) -> str:
-    return number(value) + ("" if logged else UNITS.get(name, ""))
+    return number(value) + ("" if logged else unit(name))
 
 
 def token_name(text: str | None, position: int) -> str:

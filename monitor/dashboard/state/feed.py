@@ -5,10 +5,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from monitor.dashboard.state.evidence import CyclePlace, Evidence
 from monitor.dashboard.state.journal import JournalEntry, beside
 from monitor.dashboard.state.playhead import Playhead
 from monitor.dashboard.state.track import Track
-from monitor.records import Record
+from monitor.records import Event, Record
 from monitor.source import Source
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ class Feed:
 
     def __init__(self, source: Source, playhead: Playhead) -> None:
         self.source = source
+        self.evidence = Evidence(source)
         self.playhead = playhead
         self.store = playhead.store
         self.finished = False
@@ -47,6 +49,14 @@ class Feed:
                 self.finished = self.source.finished
                 break
             self.store.add(records)
+            for record in records:
+                if isinstance(record, Event) and record.heads and record.severity != "info":
+                    self._save_evidence(record)
+
+    def _save_evidence(self, event: Event) -> None:
+        if track := self.store.tracks.get(event.key):
+            places = [*track.before(event), CyclePlace(event.cycle, event.request)]
+            self._thread.submit(self.evidence.save, event.key, places)
 
     @property
     def hungry(self) -> bool:
@@ -76,10 +86,9 @@ class Feed:
             await self._load(track, max(start, track.timeline.first) if ahead else start, cycle)
         self.playhead.land(cycle)
 
-    async def find_transition(self, track: Track, direction: int) -> JournalEntry | None:
-        """The transition beside the cursor, searching the recording beyond the history."""
-        origin = self.playhead.cycle
-        while not (entry := beside(track.journal.transitions, origin, direction)):
+    async def find(self, track: Track, origin: int, direction: int) -> JournalEntry | None:
+        """The finding beside the cycle `origin`, searching the recording beyond the history."""
+        while not (entry := beside(track.journal.findings, origin, direction)):
             first, last = track.timeline.first, track.timeline.last
             if direction > 0:
                 await self._load(track, last, last + self._stride)

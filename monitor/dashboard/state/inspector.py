@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.dashboard.state.evidence import CyclePlace
 from monitor.dashboard.state.feed import Feed
 from monitor.dashboard.state.playhead import Playhead
-from monitor.records import Block, Detail, StreamKey
+from monitor.records import Block, Detail, Event, StreamKey
 
 _DETAILED = {"heads", "tokens", "attention", "map"}
 _HISTORY = 256
@@ -24,9 +25,13 @@ class Wish(NamedTuple):
     trail: tuple[int, ...]
     """The cycles around `cycle` whose details are shown too."""
     maps: bool
+    before: tuple[CyclePlace, ...] = ()
+    """Where to look for a map to compare with; the first that is held will do."""
 
 
-def wish_for(playhead: Playhead, shown: set[str], *, named: bool) -> Wish | None:
+def wish_for(
+    playhead: Playhead, shown: set[str], focus: Event | None, *, named: bool
+) -> Wish | None:
     """What the `shown` panes need at the cursor. The log needs a detail until layers are named."""
     track, row = playhead.track, playhead.row
     detailed = shown & _DETAILED or ("log" in shown and not named)
@@ -39,9 +44,14 @@ def wish_for(playhead: Playhead, shown: set[str], *, named: bool) -> Wish | None
     elif "tokens" in shown:
         before = min(int(track.readings["tokens"][row]), _HISTORY)
     around = cycles[max(0, row - before) : row + after + 1].astype(int).tolist()
-    request, own = track.request_at(int(cycles[row]))
-    trail = tuple(cycle for cycle in around if cycle in own)
-    return Wish(track.key, request, int(cycles[row]), trail, bool(shown & {"attention", "map"}))
+    cycle = int(cycles[row])
+    request, own = track.request_at(cycle)
+    trail = tuple(each for each in around if each in own)
+    if focus and focus.cycle == playhead.cycle and focus.request != request:
+        # The event is of a request that ran beside the one that the charts follow.
+        cycle, request, trail = focus.cycle, focus.request, tuple(around)
+    earlier = tuple(track.before(focus)) if focus and "before" in shown else ()
+    return Wish(track.key, request, cycle, trail, bool(shown & {"attention", "map"}), earlier)
 
 
 class Inspector:
@@ -58,6 +68,8 @@ class Inspector:
         self.trail: dict[int, Detail | None] = {}
         self.maps_cycle: int | None = None
         self.maps: Block | None = None
+        self.before: tuple[int, Block] | None = None
+        """The cycle and maps from before the event in focus."""
         self.layers: tuple[str, ...] = ()
         """The names in the stream's last detail. Empty for a source that gives none."""
         self.leader = -1
@@ -68,7 +80,7 @@ class Inspector:
         if key != self.key:
             self.key, self.trail, self.granted = key, {}, None
             self.layers, self.leader = (), -1
-            self.cycle = self.detail = self.maps_cycle = self.maps = None
+            self.cycle = self.detail = self.maps_cycle = self.maps = self.before = None
             self.version += 1
 
     async def fetch(self, wish: Wish) -> None:
@@ -76,22 +88,26 @@ class Inspector:
 
         If the source fails, the panes go empty rather than show another cycle's values.
         """
-        feed, (key, request, cycle, trail, maps) = self._feed, wish
+        feed, (key, request, cycle, trail, maps, earlier) = self._feed, wish
         same = request == self._request  # After a seek, another may be shown on the same cycles.
         wanted = {*trail, cycle}
         held = {one: self.trail[one] for one in wanted if same and one in self.trail}
         found: dict[int, Detail] = {}
         window = self.maps if same and cycle == self.maps_cycle else None
+        before = self.before if self.granted and self.granted.before == earlier else None
         self.granted = wish
         try:
             if missing := wanted - held.keys():
                 first, last = min(missing), max(missing)
-                found = await feed.call(feed.source.details, key, first, last, request)
+                found = await feed.call(feed.evidence.details, key, first, last, request)
             if maps and window is None:
-                window = await feed.call(feed.source.maps, key, cycle, request)
+                window = await feed.call(feed.evidence.maps, key, CyclePlace(cycle, request))
+            for place in earlier:
+                if before is None and (block := await feed.call(feed.evidence.maps, key, place)):
+                    before = place.cycle, block
         finally:
             if key == self.key:
-                self._request = request
+                self._request, self.before = request, before
                 self._show(cycle, {one: held.get(one) or found.get(one) for one in wanted})
                 self.maps, self.maps_cycle = window, cycle if maps else None
 

@@ -6,12 +6,13 @@ from collections import Counter
 from dataclasses import dataclass
 from operator import attrgetter
 
-from monitor.records import Event, Mark, Transition
+from monitor.records import DIAGNOSES, Event, Mark, StreamKey, Transition
 
 MOST_ENTRIES = 10_000
 _REPEATS_WITHIN = 16
 """Cycles. The same event after a longer quiet is news again."""
 _CYCLE = attrgetter("cycle")
+_FINDINGS = DIAGNOSES | {"difference"}
 
 
 @dataclass(slots=True)
@@ -25,9 +26,12 @@ class JournalEntry:
 class Journal:
     """The newest entries. An event that keeps repeating is one entry with a count."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: StreamKey) -> None:
+        self._key = key
         self.entries: list[JournalEntry] = []
         self.transitions: list[JournalEntry] = []
+        self.findings: list[JournalEntry] = []
+        """What `n` goes to: the transitions, shifts and diagnoses, and where two runs part."""
         self.severities: Counter[str] = Counter()
         """Events so far, also those no longer held."""
         self._last_event = 0
@@ -46,6 +50,8 @@ class Journal:
         insort(self.entries, entry, key=_CYCLE)
         if isinstance(record, Transition):
             insort(self.transitions, entry, key=_CYCLE)
+        if self._is_finding(record):
+            insort(self.findings, entry, key=_CYCLE)
         if len(self.entries) > MOST_ENTRIES * 9 // 8:
             self.keep(MOST_ENTRIES)
 
@@ -57,6 +63,21 @@ class Journal:
         """Forget all but the newest `count`."""
         self.entries = self.entries[max(0, len(self.entries) - count) :]
         self.transitions = [e for e in self.entries if isinstance(e.record, Transition)]
+        self.findings = [entry for entry in self.entries if self._is_finding(entry.record)]
+
+    def diagnosis_at(self, cycle: int) -> Event | None:
+        """Of this stream's shifts and diagnoses on `cycle`, the one most worth looking at."""
+        events = [
+            record
+            for record in self.records_at(cycle)
+            if isinstance(record, Event) and record.kind in DIAGNOSES and record.key == self._key
+        ]
+        return max(events, key=lambda one: (one.severity != "info", bool(one.heads)), default=None)
+
+    def _is_finding(self, record: Transition | Mark | Event) -> bool:
+        if isinstance(record, Event):
+            return record.key == self._key and record.kind in _FINDINGS
+        return isinstance(record, Transition)
 
 
 def count_until(entries: list[JournalEntry], cycle: float) -> int:
@@ -72,7 +93,12 @@ def beside(entries: list[JournalEntry], cycle: int, direction: int) -> JournalEn
 
 
 def _repeats(old: object, new: Event) -> bool:
-    """Whether two events say the same, but for their numbers."""
+    """Whether two events say the same, but for their numbers, and point to the same place."""
     if not isinstance(old, Event) or (old.key, old.kind) != (new.key, new.kind):
         return False
-    return re.split(r"\d+", old.message) == re.split(r"\d+", new.message)
+    same_words = re.split(r"\d+", old.message) == re.split(r"\d+", new.message)
+    return same_words and _place(old) == _place(new)
+
+
+def _place(event: Event) -> tuple[object, ...]:
+    return event.layer, [(change.layer, change.head) for change in event.heads[:1]], event.period

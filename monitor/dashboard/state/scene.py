@@ -1,9 +1,11 @@
 """Everything that the panes show, and the choices that the user has made about it."""
 
+from concurrent.futures import Future
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from monitor.dashboard.state.differences import Differences, HeadDifferences
 from monitor.dashboard.state.feed import Feed
 from monitor.dashboard.state.inspector import Inspector
 from monitor.dashboard.state.playhead import Playhead
@@ -11,7 +13,8 @@ from monitor.dashboard.state.store import Store
 from monitor.dashboard.state.table import CAPACITY, Floats
 from monitor.dashboard.state.track import Track
 from monitor.dashboard.state.transcript import Transcript
-from monitor.records import Detail, Transition
+from monitor.labels import layer_position
+from monitor.records import Detail, Event, StreamKey, Transition
 from monitor.signals import SIGNALS
 from monitor.source import Program, Source
 
@@ -39,6 +42,7 @@ class Scene:
         *,
         speed: float = 1.0,
         capacity: int = CAPACITY,
+        comparing: Future[Differences] | None = None,
     ) -> None:
         self.source = source
         self.store = store = Store(live=source.live, capacity=capacity)
@@ -57,7 +61,12 @@ class Scene:
         self.full_scale = False
         self.line = 0
         """Which of the track's other series is charted first."""
-        self.mode = HEAD_MODES[0]
+        self.chosen_mode: str | None = None
+        """What the user, or an event, has set the heatmap to."""
+        self._focus: Event | None = None
+        self._mode_before_focus: str | None = None
+        self.comparing = comparing
+        self._differences: dict[StreamKey, HeadDifferences] = {}
         self.head: tuple[int, int] | None = None
         self.query = 0
         """The open head's chosen query, counted back from the newest token."""
@@ -100,6 +109,70 @@ class Scene:
         here = self.track.journal.records_at(self.playhead.cycle)
         request, _ = self.track.request_at(self.playhead.cycle)
         return next((r for r in here if isinstance(r, Transition) and r.request == request), None)
+
+    @property
+    def focus(self) -> Event | None:
+        """The shift or diagnosis that the user went to last, until they go to something else."""
+        focus = self._focus
+        return focus if focus and self.track and focus.key == self.track.key else None
+
+    @property
+    def event(self) -> Event | None:
+        """The event in focus, while the cursor is paused on it or as near as it can get."""
+        focus, playhead = self.focus, self.playhead
+        if focus is None or self.track is None or not playhead.paused:
+            return None
+        return focus if playhead.cycle == min(focus.cycle, self.track.timeline.last) else None
+
+    def set_focus(self, event: Event | None) -> None:
+        """Turn the heatmap to an event's heads, or back to what it showed before."""
+        if self._focus is None:
+            self._mode_before_focus = self.chosen_mode
+        self._focus, self.chosen_mode = event, self._mode_before_focus
+        if event and event.heads and self.track:
+            self.head = None
+            self.chosen_mode = _mode_for(event, self.track) or self.chosen_mode
+
+    @property
+    def differences(self) -> HeadDifferences | None:
+        """How the track on screen differs from another recorded run."""
+        return self._differences.get(self.track.key) if self.track else None
+
+    def take_differences(self) -> None:
+        """Show the comparison of the runs, if it has just been finished."""
+        if self.comparing and self.comparing.done():
+            (self._differences, verdicts), self.comparing = self.comparing.result(), None
+            for verdict in verdicts:
+                self.store.add_own(verdict)
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        """What the heatmap can show, with its default first."""
+        return ("difference", *HEAD_MODES) if self.differences else HEAD_MODES
+
+    def offered_modes(self) -> list[str]:
+        """The `modes` less the signals that this stream lacks, as an older recording does."""
+        detail, newest = self.inspector.detail, self.track and self.track.newest
+        known = {self.mode, *(detail.per_head if detail else SIGNALS)}
+        if newest and (newest.learning or newest.shift is not None):
+            known.add("distance")
+        return [mode for mode in self.modes if mode in known or mode not in SIGNALS]
+
+    @property
+    def mode(self) -> str:
+        chosen = self.chosen_mode
+        return chosen if chosen and chosen in self.modes else self.modes[0]
+
+    def marked_heads(self, detail: Detail) -> list[tuple[int, int, float | None]]:
+        """The layer, head and change of each head that the entry under the cursor names."""
+        if event := self.event:
+            return _heads_of(event, detail)
+        if transition := self.transition:
+            return [(move.layer, move.head, move.change) for move in transition.heads]
+        if self.mode == "difference" and (found := self.differences):
+            beyond = np.flatnonzero(found.beyond).tolist()
+            return [(*_place_of(index, detail), found.change.item(index)) for index in beyond]
+        return []
 
     def greet(self, now: float) -> None:
         """Several runs open as an overview if live, and overlaid if recorded.
@@ -160,20 +233,27 @@ class Scene:
             left -= min((right - left) // 3, 2 * len(self.track.predecessor.readings))
         return CycleRange(left, right)
 
-    def head_values(self, detail: Detail) -> Floats | None:
-        """[heads] of the measure that the heatmap is set to."""
-        values = detail.per_head.get("nats" if self.mode == "share" else self.mode)
-        if values is not None and self.mode == "share":
+    def head_values(self, detail: Detail, mode: str) -> Floats | None:
+        """[heads] of one of the heatmap's `modes`."""
+        if mode == "difference" and (found := self.differences):
+            return found.change if len(found.change) == sum(detail.heads) else None
+        values = detail.per_head.get("nats" if mode == "share" else mode)
+        if values is not None and mode == "share":
             total = values.sum()
             return values * (100 / total) if total > 0 else np.full_like(values, np.nan)
         return values
 
     def selected_head(self, detail: Detail) -> tuple[int, int]:
-        """A layer and a head that `detail` has. Until one is chosen, that with the highest Φ."""
+        """A layer and a head that `detail` has.
+
+        Until one is chosen: the one that changed or differs most, or else that with the highest Φ.
+        """
         if self.head is None:
-            index = self.inspector.leader
-            layer = int(np.searchsorted(np.cumsum(detail.heads), index, "right"))
-            return layer, index - sum(detail.heads[:layer])
+            if self.focus and (named := _heads_of(self.focus, detail)):
+                return named[0][:2]
+            found = self.head_values(detail, self.mode) if self.mode == "difference" else None
+            index = self.inspector.leader if found is None else int(np.abs(found).argmax())
+            return _place_of(index, detail)
         layer = min(max(self.head[0], 0), len(detail.heads) - 1)
         return layer, min(max(self.head[1], 0), detail.heads[layer] - 1)
 
@@ -181,3 +261,27 @@ class Scene:
         """The selected head's place among the heads of all layers."""
         layer, head = self.selected_head(detail)
         return sum(detail.heads[:layer]) + head
+
+
+def _place_of(index: int, detail: Detail) -> tuple[int, int]:
+    """The layer and head at `index` among the heads of all layers."""
+    layer = int(np.searchsorted(np.cumsum(detail.heads[:-1]), index, "right"))
+    return layer, index - sum(detail.heads[:layer])
+
+
+def _heads_of(event: Event, detail: Detail) -> list[tuple[int, int, float | None]]:
+    """The event's heads that `detail` has, with each layer by its position."""
+    return [
+        (layer, change.head, change.change)
+        for change in event.heads
+        if (layer := layer_position(change.layer, detail.layers)) is not None
+        and 0 <= change.head < detail.heads[layer]
+    ]
+
+
+def _mode_for(event: Event, track: Track) -> str | None:
+    """Distance from normal or, where that is not known, the signal that the event names."""
+    readings = track.readings
+    scored = len(readings) and readings.value("shift", readings.row_at(event.cycle)) is not None
+    signal = event.heads[0].signal
+    return "distance" if scored else signal if signal in HEAD_MODES else None

@@ -39,7 +39,7 @@ class Store:
         self.shown: Track | None = None
         """The track on screen, which is never evicted or trimmed to make room."""
         self.version = 0
-        self._marks: deque[Mark] = deque(maxlen=1024)
+        self._own: deque[Mark | Event] = deque(maxlen=1024)
         self._until_tidy = _TIDY_EVERY
 
     def add(self, records: Iterable[Record]) -> None:
@@ -54,10 +54,10 @@ class Store:
             if not self._until_tidy:
                 self._tidy()
 
-    def add_mark(self, mark: Mark) -> None:
-        """Add a mark made on this screen, which a recording will not give back after a seek."""
-        self._marks.append(mark)
-        self.add([mark])
+    def add_own(self, record: Mark | Event) -> None:
+        """Add a record made on this screen, which a recording will not give back after a seek."""
+        self._own.append(record)
+        self.add([record])
 
     def clear(self) -> None:
         """Empty the tracks, for a source that is about to start again elsewhere."""
@@ -66,7 +66,7 @@ class Store:
         # A recording tells of its own damage only once.
         damage = [event for event in self.events if event.kind == "recording"]
         self.events.clear()
-        self.add([*damage, *self._marks])
+        self.add([*damage, *self._own])
 
     def _add_to_track(self, record: OfRequest | Estimates | Mark) -> None:
         track = self.tracks.get(record.key) or self._open(record)

@@ -7,22 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.dashboard.state.evidence import CyclePlace
 from monitor.dashboard.state.follower import OfRequest, RequestFollower
 from monitor.dashboard.state.journal import Journal
 from monitor.dashboard.state.table import Table
-from monitor.records import Estimates, Level, Reading, Scalars, StreamKey, Transition
+from monitor.records import Estimates, Event, Level, Reading, Scalars, StreamKey, Transition
+from monitor.signals import SUMMARISED
 
 LEVELS = tuple(Level)
-MEASURES = (
-    *("cross_modal", "spread"),
-    *("ei", "determinism", "degeneracy", "entropy", "sink_share", "window_mass"),
-)
+MEASURES = ("cross_modal", "spread", "shift", *(n for n in SUMMARISED if n not in ("phi", "nats")))
+"""The fields of a reading that can be charted, besides Φ itself."""
+SURPRISAL = "surprisal"
+_ROWS_BEFORE = 32
 MOST_SCALARS = 32
 _MOST_ESTIMATES = 256
 MOST_REQUESTS = 16_384
 _LONGEST_COUNTED_GAP = 2.0
 
-_FIELDS = ("phi", "phi_ema", "dphi_dt", "tokens", "warming", *MEASURES)
+_STATES = ("warming", "learning", "loop", "band_low", "band_high")
+_FIELDS = ("phi", "phi_ema", "dphi_dt", "tokens", *_STATES, *MEASURES)
 _fields_of = attrgetter(*_FIELDS)
 _RANK = {level: rank for rank, level in enumerate(LEVELS)}
 
@@ -61,7 +64,7 @@ class Track:
         self.readings = Table(self.capacity, time=np.float64, step=np.float64, **small)
         self.scalars: dict[str, Table] = {}
         self.estimates: dict[str, list[Estimates]] = {}
-        self.journal = Journal()
+        self.journal = Journal(self.key)
         self.newest: Reading | None = None
         self.measures: list[str] = []
         """The `MEASURES` that this stream has had a value for."""
@@ -86,7 +89,8 @@ class Track:
 
     @property
     def series(self) -> list[Series]:
-        logged = [Series(name, logged=True) for name in self.scalars]
+        names = sorted(self.scalars, key=lambda name: name != SURPRISAL)
+        logged = [Series(name, logged=True) for name in names]
         return logged + [Series(name, logged=False) for name in self.measures]
 
     def request_at(self, cycle: int) -> tuple[str | None, range]:
@@ -95,6 +99,15 @@ class Track:
         after = bisect_right(requests, cycle, key=itemgetter(0))
         first, request = requests[after - 1] if after else (0, None)
         return request, range(first, requests[after][0] if after < len(requests) else 2**63 - 1)
+
+    def before(self, event: Event) -> list[CyclePlace]:
+        """The readings that may show the heads as they were before `event`, best first."""
+        places = [] if event.since is None else [CyclePlace(event.since, event.request)]
+        if len(self.readings):
+            row = self.readings.row_at(event.cycle if event.since is None else event.since)
+            cycle = int(self.readings["cycle"][max(0, row - _ROWS_BEFORE * (event.since is None))])
+            places.append(CyclePlace(cycle, self.request_at(cycle)[0]))
+        return [place for place in dict.fromkeys(places) if place.cycle < event.cycle]
 
     def value_at(self, series: Series, cycle: int) -> float | None:
         """The series' last value up to `cycle`."""

@@ -27,20 +27,36 @@ class AttentionMap(Pane):
     def signature(self) -> object:
         scene, inspector = self.scene, self.scene.inspector
         head = inspector.detail and scene.selected_head(inspector.detail)
-        return inspector.key, inspector.maps_cycle, head, scene.query, scene.view
+        compared = scene.focus, inspector.before and inspector.before[0]
+        return inspector.key, inspector.maps_cycle, head, scene.query, scene.view, compared
 
     def draw(self, width: int, height: int) -> list[Line]:
-        scene, detail, window = self.scene, self.scene.inspector.detail, self.scene.inspector.maps
-        if detail is None or window is None or len(window.rows) != sum(detail.heads):
-            return [self.title(width, "Attention"), *self.prose(self._why_empty(), width)]
-        look, name = self.look, head_name(*scene.selected_head(detail), detail.layers)
-        weights = np.nan_to_num(window.rows[scene.selected_index(detail)].astype(np.float32))
-        top = max(float(weights.max()), 1e-6)
+        scene, look, detail = self.scene, self.look, self.scene.inspector.detail
         self.digit = "" if scene.view == "head" else "9"
+        windows = self._windows()
+        if detail is None or self.id not in windows:
+            name = "Before" if self.id == "before" else "Attention"
+            return [self.title(width, name), *self.prose(self._why_empty(), width)]
+        cycle, window = windows[self.id]
+        index = scene.selected_index(detail)
+        weights = np.nan_to_num(window.rows[index].astype(np.float32))
+        # Maps that stand side by side share one scale.
+        top = max(1e-6, *(float(np.nan_to_num(w.rows[index]).max()) for _, w in windows.values()))
+        about = [look.span(head_name(*scene.selected_head(detail), detail.layers), Ink.ACCENT)]
+        name = "Attention"
+        if scene.view == "head" and scene.focus:
+            name = (
+                "Before"
+                if self.id == "before"
+                else "Attention"
+                if cycle < scene.focus.cycle
+                else "After"
+            )
+            about.append(look.span(f" cycle {cycle:,}", Ink.MUTED))
         title = self.title(
             width,
-            "Attention",
-            [look.span(name, Ink.ACCENT)],
+            name,
+            about,
             heat.legend(look, "0", f"{top:.2f}"),
             [look.span("square-root scale; rows read columns", Ink.FAINT)],
         )
@@ -48,8 +64,23 @@ class AttentionMap(Pane):
             return [title]
         return [title, *self._map(window, weights, top, width, height - 1)]
 
+    def _windows(self) -> dict[str | None, tuple[int, Block]]:
+        """By the pane that shows it: each window that is held, after its cycle."""
+        inspector, windows = self.scene.inspector, {}
+        if inspector.maps and inspector.maps_cycle is not None:
+            windows["map" if self.id == "before" else self.id] = (
+                inspector.maps_cycle,
+                inspector.maps,
+            )
+        if inspector.before:
+            windows["before"] = inspector.before
+        heads = sum(inspector.detail.heads) if inspector.detail else 0
+        return {pane: held for pane, held in windows.items() if len(held[1].rows) == heads}
+
     def _why_empty(self) -> str:
-        inspector = self.scene.inspector
+        inspector, track, focus = self.scene.inspector, self.scene.track, self.scene.focus
+        if self.id == "before" and track and focus and not track.before(focus):
+            return "This run has no cycle from before the change."
         if inspector.detail is None:
             return self.why_no_detail()
         if inspector.maps_cycle is None:
@@ -66,7 +97,8 @@ class AttentionMap(Pane):
         names = [token_name(text, window.start + index) for index, text in enumerate(texts)]
         gutter = min(max(width - size, 8), 20) if opened else min(8, width // 5)
         halves = heat.has_half_cells(look)
-        down = _starts(size, (height - (_KEY_ROWS + 1) * opened) * (1 + halves))
+        room = (height - (_KEY_ROWS + 1) * opened) * (1 + halves)
+        down = _starts(size, min(room, width - gutter) if opened and self.scene.focus else room)
         across = _starts(size, min(width - gutter, len(down) * (2 if halves else 4)))
         pooled = np.maximum.reduceat(np.maximum.reduceat(weights, down, 0), across, 1)
         inks = heat.shades(np.sqrt(np.maximum(pooled, 0) / top))

@@ -55,7 +55,7 @@ class Header(Pane):
         left.append(look.span(f" {track.name}", Ink.TEXT, on, bold=True))
         if track.successor:
             left.append(look.span(" (before its restart)", Ink.MUTED, on))
-        right = [look.gap(1, on)]
+        right = [look.gap(1, on), *self._states(track, width)]
         if len(scene.store.tracks) > 1:
             place = f"{scene.listed().index(track) + 1}/{len(scene.store.tracks)}"
             right += [look.span("tab ", Ink.ACCENT, on), look.span(f"{place}  ", Ink.MUTED, on)]
@@ -69,6 +69,20 @@ class Header(Pane):
             place += f"  {duration(timeline.value('time', row) or 0)} "
             right.append(look.span(place, Ink.TEXT, on))
         return look.apart(left, [*right, look.badge(*self._pace())], width, on)
+
+    def _states(self, track: Track, width: int) -> Line:
+        """What holds at the cursor for as long as it lasts: a loop, or learning the normal."""
+        look, row, readings = self.look, self.scene.playhead.row, track.readings
+        if row is None or track.newest is None:
+            return []
+        line = []
+        if period := readings.value("loop", row):
+            length = f" of {period:,.0f} token{'s' * (period > 1)}" * (width >= 100)
+            line += [look.badge(f"LOOP{length}", Ink.WARNING), look.gap(2, Ink.PANEL)]
+        if readings["learning"][row]:
+            words = "learning what is normal" if width >= 110 else "learning"
+            line += [look.span(words, Ink.ACCENT, Ink.PANEL), look.gap(2, Ink.PANEL)]
+        return line
 
     def _pace(self) -> tuple[str, int]:
         scene, playhead = self.scene, self.scene.playhead

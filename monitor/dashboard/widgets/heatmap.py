@@ -10,14 +10,17 @@ from monitor.dashboard.drawing import heat
 from monitor.dashboard.drawing.look import Line
 from monitor.dashboard.drawing.palette import Ink
 from monitor.dashboard.drawing.plot import Plot, round_range, round_step
-from monitor.dashboard.drawing.text import UNITS, label, number
+from monitor.dashboard.drawing.text import label, number, unit
 from monitor.dashboard.layout import HEATMAP_CHROME
 from monitor.dashboard.state.table import Floats
 from monitor.dashboard.widgets.pane import Pane
 from monitor.labels import head_name, layer_name
 from monitor.records import Detail
+from monitor.signals import SIGNALS
 
 _GUTTER = 4
+_LEAST_DEVIATIONS = 3.0
+"""The least top of a scale in σ, so that noise alone leaves the heatmap dark."""
 
 
 class Grid(NamedTuple):
@@ -45,22 +48,22 @@ class Heatmap(Pane):
 
     def signature(self) -> object:
         scene = self.scene
-        return scene.inspector.version, scene.head, scene.mode, scene.full_scale, scene.transition
+        entry = scene.transition, scene.event, scene.focus
+        return scene.inspector.version, scene.head, scene.mode, scene.full_scale, entry
 
     def draw(self, width: int, height: int) -> list[Line]:
         scene, look, detail = self.scene, self.look, self.scene.inspector.detail
         name = [look.span(label(scene.mode), Ink.ACCENT)]
-        values = scene.head_values(detail) if detail else None
+        values = scene.head_values(detail, scene.mode) if detail else None
         self._grid = None
         if detail is None or values is None or height <= HEATMAP_CHROME or width <= _GUTTER:
-            why = (
-                "This measure was not taken." * (values is None) if detail else self.why_no_detail()
-            )
+            why = self._why_not_taken() * (values is None) if detail else self.why_no_detail()
             return [self.title(width, "Heads", name), *self.prose(why, width)]
 
         matrix = np.full((len(detail.heads), max(detail.heads)), np.nan)
         matrix[np.arange(matrix.shape[1]) < np.array(detail.heads)[:, None]] = values
-        top = self._top(values)
+        shown = np.abs(matrix) if scene.mode == "difference" else matrix
+        low, top = self._scale(shown)
         selected = scene.selected_head(detail)
         # A row or half a row for every layer is worth more than the legend and the heads' numbers.
         needs = [len(matrix), *[(len(matrix) + 1) // 2] * heat.has_half_cells(look)]
@@ -69,22 +72,34 @@ class Heatmap(Pane):
         grid = self._grid = self._fit(matrix.shape, selected, width - _GUTTER, room)
         rows = [
             [self._layer_number(detail, grid, row, selected[0]), *line]
-            for row, line in enumerate(self._cells(matrix, top, grid, selected).lines())
+            for row, line in enumerate(
+                self._cells(detail, matrix, (shown - low) / (top - low), grid).lines()
+            )
         ]
         facts = self._facts(detail, grid, float(matrix[selected]))
         if tight:
             name = [look.cell(name[0], min(name[0].cell_length, max(3, width - 24)))]
             return [self.title(width, "Heads", name, facts[0]), *rows]
-        legend = heat.legend(look, "0", f"{top:.3g}", min(8, width // 6))
+        legend = heat.legend(look, f"{low:.3g}", f"{top:.3g}", min(8, width // 6))
         numbers = [look.gap(_GUTTER), *self._head_numbers(grid, selected[1])]
         return [self.title(width, "Heads", name, legend), numbers, *rows, look.joined(facts, width)]
 
-    def _top(self, values: Floats) -> float:
-        """The top of the colour scale: a round number or, at full scale, the measure's 1."""
-        highest = float(np.fmax.reduce(values))
-        if self.scene.mode in UNITS:
-            return round_range(0, highest)[1] if highest > 1e-6 else 1.0
-        return min(1, round_step(highest)) if highest > 1e-6 and not self.scene.full_scale else 1.0
+    def _why_not_taken(self) -> str:
+        track, row = self.scene.track, self.scene.playhead.row
+        learning = track and row is not None and track.readings["learning"][row]
+        if learning and self.scene.mode == "distance":
+            return "Still learning what is normal for these heads."
+        return "This measure was not taken in this cycle."
+
+    def _scale(self, values: Floats) -> tuple[float, float]:
+        """The ends of the colour scale: round numbers or, at full scale, the measure's 0 and 1."""
+        mode, known = self.scene.mode, values[np.isfinite(values)]
+        lowest, highest = float(known.min(initial=0)), float(known.max(initial=0))
+        if mode in SIGNALS and SIGNALS[mode].range == (0, 1):
+            fitted = highest > 1e-6 and not self.scene.full_scale
+            return 0.0, min(1, round_step(highest)) if fitted else 1.0
+        highest = max(highest, _LEAST_DEVIATIONS if unit(mode) == "σ" else 0)
+        return round_range(lowest, highest) if highest - lowest > 1e-6 else (0.0, 1.0)
 
     def _fit(
         self, shape: tuple[int, ...], selected: tuple[int, int], width: int, rows: int
@@ -96,10 +111,10 @@ class Heatmap(Pane):
         in_view = _around(selected[0], layers, rows), _around(selected[1], heads, width)
         return Grid(*in_view, wide, tall, halves)
 
-    def _cells(self, matrix: Floats, top: float, grid: Grid, selected: tuple[int, int]) -> Plot:
-        look = self.look
-        shown = matrix[grid.layers.start : grid.layers.stop, grid.heads.start : grid.heads.stop]
-        shades = heat.shades(shown / top)
+    def _cells(self, detail: Detail, matrix: Floats, shares: Floats, grid: Grid) -> Plot:
+        look, selected = self.look, self.scene.selected_head(detail)
+        shown = shares[grid.layers.start : grid.layers.stop, grid.heads.start : grid.heads.stop]
+        shades = heat.shades(shown)
         inks = shades.repeat(grid.tall, 0).repeat(grid.wide, 1)
         glyphs, inks, grounds = heat.cells(look, inks, halves=grid.halves)
         plot = Plot(look, glyphs.shape[1], len(glyphs), 0, 1)
@@ -115,11 +130,10 @@ class Heatmap(Pane):
 
         if grid.wide >= 6:
             for layer, head in np.argwhere(~np.isnan(matrix)).tolist():
-                figure = f"{matrix[layer, head]:.2f}"[:4].rstrip(".")
-                write(layer, head, f" {figure} ", (grid.wide - 6) // 2)
-        for move in self.scene.transition.heads if self.scene.transition else ():
+                write(layer, head, f" {_figure(matrix[layer, head])} ", (grid.wide - 6) // 2)
+        for layer, head, change in self.scene.marked_heads(detail):
             column = (grid.wide - 6) // 2 if grid.wide >= 6 else (grid.wide - 1) // 2
-            write(move.layer, move.head, "▲" if move.change > 0 else "▼", column)
+            write(layer, head, "!" if change is None else "▲" if change > 0 else "▼", column)
         if grid.wide >= 2:
             write(*selected, "[", 0)
             write(*selected, "]", grid.wide - 1)
@@ -155,7 +169,10 @@ class Heatmap(Pane):
         look, mode = self.look, self.scene.mode
         layer, head = self.scene.selected_head(detail)
         name = look.span(f"{head_name(layer, head, detail.layers)} ", Ink.ACCENT, bold=True)
-        parts = [[name, look.span(number(value) + UNITS.get(mode, ""))]]
+        parts = [[name, look.span(number(value) + unit(mode))]]
+        if mode == "difference" and (found := self.scene.differences):
+            signal = found.signals[self.scene.selected_index(detail)]
+            parts = [[name, look.span(f"{value:+.1f}σ {label(signal)}")]]
         if (len(grid.layers), len(grid.heads)) != (len(detail.heads), max(detail.heads)):
             parts.append([look.span(f"of {len(detail.heads)}×{max(detail.heads)}", Ink.MUTED)])
         parts.append([look.span(f"layer Φ {number(float(detail.per_layer[layer]))}", Ink.MUTED)])
@@ -172,6 +189,12 @@ class Heatmap(Pane):
             if event.chain > 1:
                 self.scene.view = "head"
             self.post_message(self.Changed())
+
+
+def _figure(value: float) -> str:
+    """Four cells at most. A number too long for them is left to the colour."""
+    texts = (f"{value:z.{digits}f}" for digits in (2, 1, 0))
+    return next((text for text in texts if len(text) <= 4), "")
 
 
 def _around(selected: int, count: int, room: int) -> range:

@@ -11,7 +11,7 @@ from monitor.dashboard.widgets.pane import Pane
 _COLUMN = 40
 _NAME = 11
 _LEGEND = (
-    "Under Φ: ▲▼ transition, ◆ mark, ! event, × lost frames, ~ warming.",
+    "Under Φ: ▲▼ transition, ! event, ∞ loop, ◆ mark, × lost, ~ warming, ─ learning.",
     " ".join(f"{digit} {name}" for digit, name in enumerate(TOGGLED, 1)),
     "Click a chart, a head or a log row to go there. The wheel zooms and scrolls.",
 )

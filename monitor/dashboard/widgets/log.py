@@ -8,7 +8,7 @@ from monitor.dashboard.drawing.text import number, token_name
 from monitor.dashboard.state.journal import JournalEntry, count_until
 from monitor.dashboard.state.track import LEVELS, Track
 from monitor.dashboard.widgets.pane import Pane
-from monitor.labels import head_name
+from monitor.labels import head_change, head_name
 from monitor.records import Event, Mark, Transition
 
 _SEVERITIES = {"info": ("i", Ink.MUTED), "warning": ("!", Ink.WARNING), "error": ("!", Ink.ERROR)}
@@ -33,8 +33,8 @@ class Log(Pane):
         last = entries and (entries[-1].record, entries[-1].count)
         passed = count_until(entries, playhead.cycle)
         here = playhead.paused and passed and entries[passed - 1].cycle == playhead.cycle
-        layers = self.scene.inspector.layers
-        return track, len(entries), last, passed, here, playhead.following, layers
+        shown = self.scene.inspector.layers, self.scene.event, self.scene.view
+        return track, len(entries), last, passed, here, playhead.following, shown
 
     def draw(self, width: int, height: int) -> list[Line]:
         look, track, playhead = self.look, self.scene.track, self.scene.playhead
@@ -43,9 +43,10 @@ class Log(Pane):
             hint = "Transitions, events and marks (m) will be listed here."
             return [self.title(width, "Log"), *self.prose(hint, width, Ink.FAINT)]
         passed = len(entries) if playhead.following else count_until(entries, playhead.cycle)
+        if chosen := self.scene.event or self.scene.transition:
+            earlier = range(count_until(entries, chosen.cycle), 0, -1)
+            passed = next((i for i in earlier if entries[i - 1].record == chosen), passed)
         current, room = passed - 1, height - 1
-        if transition := self.scene.transition:
-            current = next(i for i in range(current, -1, -1) if entries[i].record is transition)
         digits = len(f"{entries[-1].cycle:,}")
 
         def rows(index: int) -> list[tuple[int, Line]]:
@@ -75,14 +76,18 @@ class Log(Pane):
             for severity in ("error", "warning")
             if (count := journal.severities[severity])
         ]
-        return [*tally, [look.span("n/N ", Ink.ACCENT), look.span("transitions", Ink.FAINT)]]
+        return [*tally, [look.span("n/N ", Ink.ACCENT), look.span("events", Ink.FAINT)]]
 
     def _lines(
         self, track: Track, entry: JournalEntry, digits: int, width: int, *, full: bool
     ) -> list[Line]:
         look, record, playhead = self.look, entry.record, self.scene.playhead
         glyph, ink = marker(record)
-        here = full and playhead.paused and entry.cycle == playhead.cycle
+        here = (
+            full
+            and playhead.paused
+            and (entry.cycle == playhead.cycle or record == self.scene.event)
+        )
         start = [
             look.span(
                 f"{entry.cycle:>{digits},}", *((Ink.PAPER, Ink.TEXT) if here else (Ink.MUTED,))
@@ -100,7 +105,12 @@ class Log(Pane):
                 text = f"{record.run}: {text}"
             elif record.stream and record.stream != track.key.stream:
                 text = f"{record.stream}: {text}"
+            if record.step is not None:
+                text = f"step {record.step:,}: {text}"
             first, *rest = self.prose(text, room, ink) if full else [[look.span(text, ink)]]
+            if full and record.heads:
+                heads = ([look.span(head_change(change), bold=True)] for change in record.heads)
+                rest.append(look.joined([[look.span("heads", Ink.MUTED)], *heads], room))
         return [start + first, *([indent, *line] for line in rest)]
 
     def _transition(self, transition: Transition, width: int, *, full: bool) -> list[Line]:

@@ -121,5 +121,7 @@ def _news(track: Track | None, status: Status | None) -> str:
     """The cause of the run's state or, if it is the last thing that happened, its trouble."""
     if status and status.note:
         return status.note
+    if track and track.newest and track.newest.loop:
+        return f"in a loop of {track.newest.loop:,} tokens"
     last = track.journal.entries[-1].record if track and track.journal.entries else None
     return last.message if isinstance(last, Event) and last.severity != "info" else ""

@@ -1,4 +1,4 @@
-"""Raw and smoothed Φ over the level bands, with a ribbon of levels and markers beneath."""
+"""Raw and smoothed Φ over the level and noise bands, with a ribbon of markers beneath."""
 
 import math
 from itertools import pairwise
@@ -13,6 +13,7 @@ from monitor.dashboard.state.journal import JournalEntry, count_until
 from monitor.dashboard.state.track import LEVELS, Track
 from monitor.dashboard.widgets.chart import GUTTER, Chart, overlay_letter
 from monitor.dashboard.widgets.log import marker
+from monitor.records import Event
 
 
 class PhiChart(Chart):
@@ -25,7 +26,8 @@ class PhiChart(Chart):
         columns = self.columns(track.readings)
         raw, smooth = columns.envelope("phi"), columns.envelope("phi_ema")
         backdrops = list(self.backdrops(track, "phi_ema"))
-        axis = self._axis([raw, smooth, *(one.envelope for one in backdrops)])
+        band = Envelope(columns.envelope("band_low").low, columns.envelope("band_high").high)
+        axis = self._axis([raw, smooth, band, *(one.envelope for one in backdrops)])
         plot = Plot(self.look, self.plot_width, height - 2, *axis)
 
         thresholds = self.scene.source.settings.levels.thresholds
@@ -34,19 +36,24 @@ class PhiChart(Chart):
         plot.grounds[:] = Ink.BAND + ranks[:, None]
         for threshold in crossed:
             plot.rule(threshold)
+        plot.shade(band, Ink.NOISE)
         inks = self._inks(track, columns)
         self.draw_backdrops(plot, backdrops)
         plot.trace(raw, Ink.FAINT, faint=True)
         plot.trace(smooth, inks)
         self._name_bands(plot, ranks)
-        transitions = self._by_column(track.journal.transitions)
-        for column, _ in transitions if len(transitions) < plot.width // 6 else ():
-            plot.upright(column, "┊", Ink.RULE)
+        findings = self._by_column(track.journal.findings)
+        for column, entry in findings if len(findings) < plot.width // 6 else ():
+            plot.upright(column, "┊", marker(entry.record)[1] if _is_trouble(entry) else Ink.RULE)
 
         ribbon = [self.look.span(f"{'level':>{GUTTER - 1}} ", Ink.FAINT)]
         ribbon += self._ribbon(track, columns, smooth, inks)
         ticks = [*crossed, plot.high, plot.low]
-        return [self._heading(width), *self.finish(plot, ticks), ribbon]
+        return [
+            self._heading(width, banded=not np.isnan(band.low).all()),
+            *self.finish(plot, ticks),
+            ribbon,
+        ]
 
     def _axis(self, envelopes: list[Envelope]) -> tuple[float, float]:
         """Tenths that enclose the lines, and at least one threshold to judge them by."""
@@ -67,7 +74,7 @@ class PhiChart(Chart):
         levels = Ink.LEVEL + readings["level"][rows].astype(int)
         return np.where(readings["warming"][rows] > 0, Ink.MUTED, levels)
 
-    def _heading(self, width: int) -> Line:
+    def _heading(self, width: int, *, banded: bool) -> Line:
         look, scene = self.look, self.scene
         keys = [
             [look.span(f"{overlay_letter(index)} {track.name}", Ink.OVERLAY + index)]
@@ -78,6 +85,8 @@ class PhiChart(Chart):
             keys = [[look.cell(span, min(room, span.cell_length))] for (span,) in keys]
         else:
             keys = [[look.span("━ smoothed", Ink.MUTED)], [look.span("· raw", Ink.FAINT)]]
+            swatch = look.gap(2, Ink.NOISE) if look.colour else look.span("▒", Ink.FAINT)
+            keys += [[swatch, look.span(" noise", Ink.FAINT)]] * banded
         if scene.zoom:
             keys.insert(0, [look.span(f"zoom {scene.zoom:,} cycles", Ink.ACCENT)])
         return self.title(width, "Φ", None, *keys)
@@ -111,13 +120,32 @@ class PhiChart(Chart):
         ribbon = Plot(self.look, self.plot_width, 1, 0, 1)
         ribbon.inks[0] = inks
         present = ~np.isnan(_by_cell(line.low))
-        lost = _by_cell(columns.reduce(np.fmax, "gap")) > 0
-        for glyph, where in ("━", present), ("~", present & (inks == Ink.MUTED)), ("×", lost):
+        learning, looping, lost = (
+            _by_cell(columns.envelope(name).high if joined else columns.reduce(np.fmax, name)) > 0
+            for name, joined in (("learning", True), ("loop", True), ("gap", False))
+        )
+        warming = present & (inks == Ink.MUTED)
+        for glyph, where in (
+            ("━", present),
+            ("─", learning),
+            ("~", warming),
+            ("∞", looping),
+            ("×", lost),
+        ):
             ribbon.glyphs[0, where] = ord(self.look.span(glyph).text)
-        for column, entry in self._by_column(track.journal.entries):
+        ribbon.inks[0, looping] = Ink.WARNING
+        # A warning is not hidden by a notice that shares its column.
+        troubles = [
+            each for each in self._by_column(track.journal.findings) if _is_trouble(each[1])
+        ]
+        for column, entry in self._by_column(track.journal.entries) + troubles:
             ribbon.write(0, column, *marker(entry.record))
         self.draw_cursor(ribbon)
         return ribbon.lines()[0]
+
+
+def _is_trouble(entry: JournalEntry) -> bool:
+    return isinstance(entry.record, Event) and entry.record.severity != "info"
 
 
 def _by_cell(dots: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ class StatusLine(Pane):
         scene, source = self.scene, self.scene.source
         exit_status = scene.program and scene.program.returncode
         health = self._status(), scene.store.statuses.get(""), source.recording, source.progress
-        shown = scene.view, scene.track, self._losses(), self._request()
+        shown = scene.view, scene.track, self._losses(), self._request(), scene.comparing
         return health, exit_status, scene.notice, shown
 
     def _status(self) -> Status:
@@ -45,7 +45,8 @@ class StatusLine(Pane):
         track = self.scene.track
         if track is None or not track.follower.crowded or self.scene.view == "overview":
             return None
-        return track.request_at(self.scene.playhead.cycle)[0]
+        event = self.scene.event
+        return event.request if event else track.request_at(self.scene.playhead.cycle)[0]
 
     def draw(self, width: int, height: int) -> list[Line]:
         look, scene, on = self.look, self.scene, Ink.PANEL
@@ -80,6 +81,8 @@ class StatusLine(Pane):
             facts.append((f"● REC {size(recording.size)} +{size(recording.growth)}/s", Ink.ERROR))
         if source.progress is not None and source.progress < 1:
             facts.append((f"{source.progress:.0%} read", Ink.TEXT))
+        if scene.comparing:
+            facts.append(("comparing the runs", Ink.TEXT))
         if scene.track:  # Until then the waiting view has the notes.
             notes = [one.note for one in (scene.store.statuses.get(""), status) if one]
             facts += [(note, Ink.WARNING) for note in dict.fromkeys(notes) if note]

@@ -1,6 +1,6 @@
 """What a recording holds, in a few numbers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,7 +11,29 @@ from monitor.recording.read.part import Part
 from monitor.recording.read.selection import Selection
 from monitor.recording.read.tables import printable
 from monitor.recording.write.files import is_being_written
-from monitor.records import Event, Level, Mark, Reading, StreamKey, Transition
+from monitor.records import DIAGNOSES, Event, Level, Mark, Reading, StreamKey, Transition
+
+_MOST_DIAGNOSES = 20
+
+
+class DiagnosisLog:
+    """Counts shifts and diagnoses by kind, and keeps the first few."""
+
+    def __init__(self) -> None:
+        self.counts = Counter[str]()
+        self._troubles: list[Event] = []
+        self._notices: list[Event] = []
+
+    def add(self, event: Event) -> None:
+        self.counts[event.kind] += 1
+        kept = self._notices if event.severity == "info" else self._troubles
+        if len(kept) < _MOST_DIAGNOSES:
+            kept.append(event)
+
+    def first(self) -> list[Event]:
+        """In order of cycle. Where there are too many, notices give way to the others."""
+        kept = [*self._troubles, *self._notices][:_MOST_DIAGNOSES]
+        return sorted(kept, key=lambda event: event.cycle)
 
 
 class FileSummary(Struct, kw_only=True):
@@ -48,6 +70,8 @@ class StreamSummary(Struct, kw_only=True):
     invalid: int = 0
     empty: int = 0
     scalars: set[str] = field(default_factory=set)
+    diagnoses: list[Event] = []
+    """The first few shifts and diagnoses."""
 
 
 class Summary(Struct, kw_only=True):
@@ -69,10 +93,13 @@ def summarise(selection: Selection) -> Summary:
         for key, (first, last, _) in recording.extents.items()
     }
     events: Counter[str] = Counter()
+    diagnoses = defaultdict[StreamKey, DiagnosisLog](DiagnosisLog)
     began: dict[StreamKey, float] = {}
     for record in selection.records():
         if isinstance(record, Event):
             events[record.kind] += 1
+            if record.kind in DIAGNOSES:
+                diagnoses[record.key].add(record)
         elif isinstance(record, Reading | Transition | Mark) and (
             stream := streams.get(record.key)
         ):
@@ -82,6 +109,7 @@ def summarise(selection: Selection) -> Summary:
                 _add(stream, record, began.setdefault(record.key, record.time))
     for key, stream in streams.items():
         detail = recording.run_of(key).first_detail(key)
+        stream.diagnoses = diagnoses[key].first()
         stream.heads = detail.heads if detail else ()
     return Summary(
         files=[_file(part) for part in recording.parts],

@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from monitor.records import Reading, Stamped, Transition
+from monitor.labels import head_change
+from monitor.records import Event, Reading, Stamped, Transition
 
 _FIELDS = frozenset({*Reading.__struct_fields__, "token"})
 
@@ -22,6 +23,8 @@ def flatten(record: Stamped) -> dict[str, Any]:
         row["tokens"] = " | ".join(
             f"#{token.position}" if token.text is None else token.text for token in record.tokens
         )
+    elif isinstance(record, Event):
+        row["heads"] = " | ".join(map(head_change, record.heads))
     return row
 
 

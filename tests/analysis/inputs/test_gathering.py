@@ -30,11 +30,11 @@ def subjects(path, stream=None):
 
 def test_a_transition_shows_its_head_far_from_the_others(tmp_path):
     (subject,) = subjects(record_measured(tmp_path / "run.mcap", frames_of(MAPS)))
-    transition, (mean, deviation) = subject.shifts[0]
+    transition, (mean, deviation) = subject.level_changes[0]
     leader = transition.heads[0]
     assert (leader.layer, leader.head) == (1, 1)
     assert leader.change > mean + 1.5 * deviation > mean
-    assert np.argmax(subject.head_means) == 4
+    assert np.argmax(subject.head_means["phi"]) == 4
     assert len(subject.shuffled) == 16
 
 
@@ -86,7 +86,7 @@ def test_of_many_transitions_the_first_and_the_last_are_kept(tmp_path):
     readings = [make_reading(cycle) for cycle in range(50)]
     items = [item for each in readings for item in (each, Transition(**each.stamp(), **change))]
     (subject,) = subjects(record(tmp_path / "run.mcap", items))
-    assert [shift.transition.cycle for shift in subject.shifts] == [*range(6), *range(44, 50)]
+    assert [each.transition.cycle for each in subject.level_changes] == [*range(6), *range(44, 50)]
     assert subject.transitions == 50
 
 
@@ -169,7 +169,9 @@ def test_interleaved_requests_are_each_one_stretch_with_their_own_heads_history(
     ]
     assert both.traces.segments.tolist() == [0] * 43 + [1] * 43
     assert both.traces.whole.tolist() == [phi for one in alone for phi in one.traces.whole.tolist()]
-    assert both.shifts
-    assert {each.usual for each in both.shifts} == {s.usual for one in alone for s in one.shifts}
+    assert both.level_changes
+    assert {each.usual for each in both.level_changes} == {
+        s.usual for one in alone for s in one.level_changes
+    }
     assert both.shuffled
     assert any("requests are pooled" in note for note in both.notes)

@@ -96,7 +96,7 @@ def test_the_journal_keeps_its_newest_entries(monkeypatch):
 def test_a_mark_that_the_source_gives_back_is_listed_once():
     mark = Mark(**make_reading().stamp())
     held = filled([make_reading()])
-    held.add_mark(mark)
+    held.add_own(mark)
     held.add([mark])
     assert [entry.record for entry in held.tracks[mark.key].journal.entries] == [mark]
 
