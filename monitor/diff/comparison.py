@@ -64,8 +64,8 @@ class Comparison:
     span: tuple[Place, Place]
     """The first and the last reading of A that was compared."""
     unmatched: tuple[int, int]
-    phi: tuple[float, float]
-    """Each side's mean."""
+    phi: tuple[float, float] | None
+    """Each side's mean; None if they were measured by different methods."""
     other_text: Place | None
     """The first reading at which the tokens are known to differ."""
     invalid: tuple[Event | None, Event | None]
@@ -105,6 +105,7 @@ def compare(first: HeadSeries, second: HeadSeries, tolerance: float = TOLERANCE)
         for head in order
     }
     parting = int(onsets.min()) if order else 0
+    phi = fmean(place.phi for place in ours), fmean(place.phi for place in theirs)
     x = _axis(ours, alignment.by)
     curves = [
         Curve(
@@ -128,7 +129,7 @@ def compare(first: HeadSeries, second: HeadSeries, tolerance: float = TOLERANCE)
         requests=len({place.request for place in ours}),
         span=(ours[0], ours[-1]),
         unmatched=alignment.unmatched,
-        phi=(fmean(place.phi for place in ours), fmean(place.phi for place in theirs)),
+        phi=phi if first.method == second.method else None,
         other_text=next(unlike, None),
         invalid=(first.invalid, second.invalid),
         change=change,
@@ -148,11 +149,6 @@ def _check_comparable(first: HeadSeries, second: HeadSeries) -> None:
             for each in (first, second)
         )
         raise InputError(f"{ours} and {theirs}; only models of one shape can be compared")
-    if first.method != second.method:
-        raise InputError(
-            f"{first.name} was measured by {first.method} and {second.name} by {second.method}; "
-            "record both with the same --method"
-        )
     numbers = [
         [layer_number(n, each.layers) for n in range(len(each.layers))] for each in (first, second)
     ]

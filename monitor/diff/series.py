@@ -14,8 +14,9 @@ from monitor.recording.read.selection import Selection
 from monitor.records import Event, Reading, StreamKey
 from monitor.signals import SUMMARISED
 
-COMPARED = tuple(name for name in SUMMARISED if name != "nats")
-"""The signals to compare. Φ stands for `nats`, of which it is a bounded form."""
+COMPARED = tuple(name for name in SUMMARISED if name not in ("phi", "nats"))
+"""The signals to compare. Φ is taken at a cut that all heads share, so a fault in one head moves it
+in the others. `edge_phi` has a fixed cut."""
 
 
 class Place(NamedTuple):

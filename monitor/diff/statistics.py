@@ -9,7 +9,9 @@
 4. The difference began where its cumulative sum last rose from 0 (Page's CUSUM, 1954).
 """
 
+import math
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -80,29 +82,21 @@ def contrast(
     noise, scatter = _noise(first, second, alignment)
     with np.errstate(over="ignore"):
         change = np.nan_to_num((course.second - course.first) / noise).clip(-1e9, 1e9)
-    bins, pairs = len(change), len(alignment.first)
-    sums = np.concatenate([np.zeros_like(change[:1]), change.cumsum(0, dtype=np.float64)])
-    shortest = round(max(alignment.overlap, LEAST_SAMPLES) * bins / pairs)
-
-    score, best = np.zeros_like(noise), np.zeros_like(noise)
+    bins, sums = len(change), _running_sums(change)
+    # The largest of many stretches is large by chance, so what is within noise goes by the whole.
+    score, best = np.zeros_like(noise), (sums[-1] / bins).astype(np.float32)
     start, stop, flagged = (np.full(noise.shape, value) for value in (0, bins, bins))
     direction = np.ones_like(noise)
-    for length in _lengths(min(max(1, shortest), bins), bins):
-        samples = max(1, length * pairs / bins / alignment.overlap)
-        means = ((sums[length:] - sums[:-length]) / length).astype(np.float32)
-        scores = np.abs(means) / (tolerance + STANDARD_ERRORS * scatter / np.sqrt(samples))
+    for length, errors in _standard_errors(change, scatter, alignment):
+        means = _stretch_means(sums, length)
+        scores = np.abs(means) / (tolerance + STANDARD_ERRORS * errors)
         peak, early = scores.argmax(0), (scores > 1).argmax(0)
-        better = _at(scores, peak) > score
+        better = _at(scores, peak) > np.maximum(score, 1)
         score, best = np.maximum(score, _at(scores, peak)), np.where(better, _at(means, peak), best)
         start, stop = np.where(better, peak, start), np.where(better, peak + length, stop)
         sooner = (_at(scores, early) > 1) & (early + length <= flagged)
         flagged = np.where(sooner, early + length, flagged)
         direction = np.where(sooner, np.sign(_at(means, early)), direction)
-
-    # The largest of many stretches is large by chance, so what is within noise goes by the whole.
-    within = score <= 1
-    best = np.where(within, sums[-1] / bins, best).astype(np.float32)
-    start, stop = np.where(within, 0, start), np.where(within, bins, stop)
 
     index = np.arange(bins + 1)[:, None, None]
     rises = direction * sums - index * (tolerance / 2 + scatter)
@@ -111,6 +105,33 @@ def contrast(
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of missing signals.
         means_of = [np.nanmean(side, 0, where=inside) for side in (course.first, course.second)]
     return Contrast(score, best, means_of[0], means_of[1], course.starts[onset])
+
+
+def _standard_errors(
+    change: Floats, scatter: Floats, alignment: Alignment
+) -> Iterator[tuple[int, Floats]]:
+    """Each length of stretch in bins, and the standard errors of the means over such stretches."""
+    bins, pairs = len(change), len(alignment.first)
+    shortest = min(max(1, round(max(alignment.overlap, LEAST_SAMPLES) * bins / pairs)), bins)
+    lag = max(1, round(alignment.overlap * bins / pairs))
+    # On other inputs, a head may scatter far more in one phase of training than in the rest.
+    steps = np.zeros_like(change)
+    if not alignment.same_text:
+        steps[lag:] = change[lag:] - change[:-lag]
+    variances = _running_sums(steps**2 / 2)
+    doublings = (shortest << power for power in range((bins // shortest).bit_length()))
+    for length in sorted({*doublings, bins}):
+        usual = scatter / math.sqrt(max(1, length * pairs / bins / alignment.overlap))
+        local = np.sqrt(np.abs(_stretch_means(variances, length)) / max(1, length / lag))
+        yield length, np.maximum(usual, local)
+
+
+def _running_sums(values: Floats) -> NDArray[np.float64]:
+    return np.concatenate([np.zeros((1, *values.shape[1:])), values.cumsum(0, dtype=np.float64)])
+
+
+def _stretch_means(sums: NDArray[np.float64], length: int) -> Floats:
+    return ((sums[length:] - sums[:-length]) / length).astype(np.float32)
 
 
 def _noise(first: Floats, second: Floats, alignment: Alignment) -> tuple[Floats, Floats]:
@@ -144,11 +165,6 @@ def _median(values: Floats) -> Floats:
     known = (~np.isnan(values)).sum(0)
     ordered = np.sort(values, 0)
     return (_at(ordered, np.maximum(known - 1, 0) // 2) + _at(ordered, known // 2)) / 2
-
-
-def _lengths(shortest: int, longest: int) -> list[int]:
-    doublings = (shortest << power for power in range((longest // shortest).bit_length()))
-    return sorted({*doublings, longest})
 
 
 def _at(values: Floats, index: NDArray[np.intp]) -> Floats:

@@ -38,7 +38,7 @@ def extent(comparison: Comparison) -> str:
     total, count = len(comparison.beyond), int(comparison.beyond.sum())
     if not count:
         largest = float(abs(comparison.change).max())
-        return f"None of {total:,} heads differs beyond noise; the largest mean change is {largest:.1f}σ."
+        return f"None of {total:,} heads differs beyond noise; mean changes reach {largest:.1f}σ."
     numbers = layer_numbers(comparison.layers)
     counts = Counter(str(each.layer) for each in comparison.differences if each.change is not None)
     layers = [f"{counts[number]} in L{number}" for number in numbers if number in counts]
@@ -57,8 +57,10 @@ def notes(comparison: Comparison) -> Iterator[str]:
     if comparison.requests > 1:
         span = f"by {by} in {comparison.requests:,} requests"
     readings = f"{comparison.pairs:,} reading{'s' * (comparison.pairs > 1)}"
-    ours, theirs = comparison.phi
-    yield f"Compared {readings}, {span}. Mean Φ is {ours:.3f} in A and {theirs:.3f} in B."
+    means = (
+        " Mean Φ is {:.3f} in A and {:.3f} in B.".format(*phi) if (phi := comparison.phi) else ""
+    )
+    yield f"Compared {readings}, {span}.{means}"
     for side, count in zip("AB", comparison.unmatched, strict=True):
         if count:
             yield f"{count:,} of the readings of {side} have no partner, and are left out."

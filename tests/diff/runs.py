@@ -31,8 +31,9 @@ def generation(tokens=120, *, broken_from=None, window=8, prompt=1, request="gen
     if broken_from is not None:
         maps[BROKEN, broken_from:] = np.eye(tokens)[broken_from:]
     maps /= maps.sum(-1, keepdims=True)
-    frames = decode_frames(maps, window, prompt=prompt, **SHAPE | fields)
-    return [replace(frame, request=request) for frame in frames]
+    frames = list(decode_frames(maps, window, prompt=prompt, **SHAPE | fields))
+    blocks = (replace(frame.blocks[0], sink=0 * frame.blocks[0].sink) for frame in frames)
+    return [replace(f, request=request, blocks=(b,)) for f, b in zip(frames, blocks, strict=True)]
 
 
 def save(path, messages, **options):

@@ -109,6 +109,6 @@ def test_runs_that_cannot_be_compared_are_refused_with_the_cause(diff, first, se
         diff(first, second)
 
 
-def test_runs_measured_by_different_methods_are_refused(diff):
-    with pytest.raises(InputError, match="the same --method"):
-        diff(training(3), training(3), settings=Settings(device="cpu", method="nct"))
+def test_the_method_that_measured_phi_makes_no_difference(diff):
+    comparison = diff(training(3), training(3), settings=Settings(device="cpu", method="nct"))
+    assert (comparison.differences, comparison.phi) == ([], None)

@@ -164,15 +164,14 @@ class Scene:
         return chosen if chosen and chosen in self.modes else self.modes[0]
 
     def marked_heads(self, detail: Detail) -> list[tuple[int, int, float | None]]:
-        """The layer, head and change of each head that the entry under the cursor names."""
-        if event := self.event:
-            return _heads_of(event, detail)
-        if transition := self.transition:
-            return [(move.layer, move.head, move.change) for move in transition.heads]
+        """The layer, head and change of each head that differs, or that the log's entry names."""
         if self.mode == "difference" and (found := self.differences):
             beyond = np.flatnonzero(found.beyond).tolist()
             return [(*_place_of(index, detail), found.change.item(index)) for index in beyond]
-        return []
+        if event := self.event:
+            return _heads_of(event, detail)
+        moves = transition.heads if (transition := self.transition) else ()
+        return [(move.layer, move.head, move.change) for move in moves]
 
     def greet(self, now: float) -> None:
         """Several runs open as an overview if live, and overlaid if recorded.
