@@ -74,7 +74,10 @@ def _step(checkpoint: Path) -> int | None:
 
 
 def read_text(path: Path) -> str:
-    """The text in a UTF-8 file, with no byte-order mark and with every line ending in `\\n`."""
+    """The text in a UTF-8 file, less a byte-order mark and white space at its end.
+
+    Lines end in `\\n` on every system.
+    """
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_TEXT_CHARACTERS + 1)
@@ -86,6 +89,6 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
     if len(text) > MAX_TEXT_CHARACTERS:
         raise LimitError(f"{path} is past the limit of {MAX_TEXT_CHARACTERS:,} characters a text")
-    if not text.strip():
+    if not (text := text.rstrip()):
         raise InputError(f"{path} is empty; give a text of a few hundred words or more")
     return text

@@ -28,6 +28,11 @@ class Alignment(NamedTuple):
     same_text: bool
     """Every pair is known to have the same tokens."""
 
+    @property
+    def samples(self) -> float:
+        """How many independent windows or batches the pairs amount to."""
+        return max(1, len(self.first) / self.overlap)
+
 
 def pair_streams(
     first: Sequence[HeadSeries], second: Sequence[HeadSeries]
@@ -92,8 +97,9 @@ def align(first: HeadSeries, second: HeadSeries) -> Alignment:
         spans = " and ".join(_extent(places, by) for places in sides)
         raise InputError(f"{first.name} and {second.name} share no {by}: they cover {spans}")
     unmatched = len(sides[0]) - len(pairs), len(sides[1]) - len(pairs)
-    # A window that is still filling has its own, unsteady values.
-    pairs = [pair for pair in pairs if not sides[0][pair[0]].warming] or pairs
+    # A window that is still filling has unsteady values, so it is used only for want of others.
+    full = [pair for pair in pairs if not sides[0][pair[0]].warming]
+    pairs = full if 2 * len(full) > len(pairs) else pairs
     overlap = _overlap([sides[0][index] for index, _ in pairs]) if by == "position" else 1
     same = all(sides[0][a].text and sides[0][a].text == sides[1][b].text for a, b in pairs)
     ours, theirs = np.array(pairs, np.intp).T

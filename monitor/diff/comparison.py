@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from monitor.diff.alignment import AlignedBy, Alignment, align
 from monitor.diff.series import COMPARED, HeadSeries, Place
-from monitor.diff.statistics import Contrast, bin_pairs, contrast
+from monitor.diff.statistics import FEW_SAMPLES, Contrast, bin_pairs, contrast
 from monitor.errors import InputError
 from monitor.labels import layer_number
 from monitor.records import Event, LayerNumber, StreamKey
@@ -60,6 +60,8 @@ class Comparison:
     heads: tuple[int, ...]
     by: AlignedBy
     pairs: int
+    short: bool
+    """The runs have too little in common to show their noise well."""
     requests: int
     span: tuple[Place, Place]
     """The first and the last reading of A that was compared."""
@@ -126,6 +128,7 @@ def compare(first: HeadSeries, second: HeadSeries, tolerance: float = TOLERANCE)
         heads=first.heads,
         by=alignment.by,
         pairs=len(ours),
+        short=alignment.samples < FEW_SAMPLES,
         requests=len({place.request for place in ours}),
         span=(ours[0], ours[-1]),
         unmatched=alignment.unmatched,
@@ -145,10 +148,11 @@ def compare(first: HeadSeries, second: HeadSeries, tolerance: float = TOLERANCE)
 def _check_comparable(first: HeadSeries, second: HeadSeries) -> None:
     if first.heads != second.heads:
         ours, theirs = (
-            f"{each.name} has {sum(each.heads):,} heads in {len(each.heads)} layer(s)"
-            for each in (first, second)
+            f"{each.name} has {len(each.heads)} × {max(each.heads)}" for each in (first, second)
         )
-        raise InputError(f"{ours} and {theirs}; only models of one shape can be compared")
+        raise InputError(
+            f"{ours} layers × heads and {theirs}; only models of one shape can be compared"
+        )
     numbers = [
         [layer_number(n, each.layers) for n in range(len(each.layers))] for each in (first, second)
     ]

@@ -23,6 +23,8 @@ Floats = NDArray[np.float32]
 
 STANDARD_ERRORS = 6.0
 LEAST_SAMPLES = 8
+FEW_SAMPLES = 4
+"""Independent windows or batches, below which the noise is known only roughly."""
 _LEAST_NOISE = 0.01
 """A share of the signal's size, or of 1. Rounding moves a head that hardly varies by less."""
 _NOISE_SAMPLES = 256
@@ -147,9 +149,12 @@ def _noise(first: Floats, second: Floats, alignment: Alignment) -> tuple[Floats,
     steps = [later - earlier for earlier, later in (ours, theirs)]
     size = np.fmax(1, np.fmin(_median(np.abs(ours[0])), _median(np.abs(theirs[0]))))
     spread = np.fmin(_deviation(steps[0]), _deviation(steps[1]))
-    noise = np.fmax(spread, _LEAST_NOISE * size)
+    # A short run shows only part of the noise.
+    noise = np.fmax(spread, _LEAST_NOISE * (1 + FEW_SAMPLES / alignment.samples) * size)
     scatter = np.nan_to_num(_deviation(steps[1] - steps[0]) / noise)
     typical = np.median(scatter, 1, keepdims=True)
+    if alignment.samples < FEW_SAMPLES and not alignment.same_text:
+        typical = np.maximum(typical, math.sqrt(2))  # That of two independent series.
     # On the same tokens, a head that scatters more than the others does so because it differs.
     # On others, its own estimate from a short run may be far too low by chance.
     return noise, np.maximum(typical, 0 * scatter if alignment.same_text else scatter)

@@ -61,6 +61,8 @@ def notes(comparison: Comparison) -> Iterator[str]:
         " Mean Φ is {:.3f} in A and {:.3f} in B.".format(*phi) if (phi := comparison.phi) else ""
     )
     yield f"Compared {readings}, {span}.{means}"
+    if comparison.short:
+        yield "That is too short to know the noise well; a few windows or batches more would do."
     for side, count in zip("AB", comparison.unmatched, strict=True):
         if count:
             yield f"{count:,} of the readings of {side} have no partner, and are left out."

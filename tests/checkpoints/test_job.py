@@ -26,7 +26,7 @@ def test_models_without_steps_keep_their_order_and_each_gets_its_own_name():
 
 def test_a_text_saved_on_windows_reads_the_same(tmp_path):
     (tmp_path / "text").write_bytes("café\r\nau lait\r\n".encode("utf-8-sig"))
-    assert read_text(tmp_path / "text") == "café\nau lait\n"
+    assert read_text(tmp_path / "text") == "café\nau lait"
 
 
 @pytest.mark.parametrize(

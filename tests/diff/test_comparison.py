@@ -97,7 +97,7 @@ def test_a_run_that_diverged_to_nan_is_not_alike_for_lack_of_readings(diff):
 @pytest.mark.parametrize(
     ("first", "second", "cause"),
     [
-        (training(3), training(3, layers=("only",), heads=(6,)), "6 heads in 1 layer"),
+        (training(3), training(3, layers=("only",), heads=(6,)), "2 × 3 layers × heads .* 1 × 6"),
         (training(3), training(3, layers=("h.0.attn", "h.1.attn")), "the same `layers`"),
         (training(3), training(3, first_step=50), "cover 0 to 2 and 50 to 52"),
         (training(3), generation(20), "do not line up"),

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.config import Levels, Settings
-from monitor.records import Event, Reading, Status, Transition
+from monitor.records import Event, HeadChange, Reading, Status, Transition
 from monitor.transport.mqtt import inbox as module
 from monitor.transport.mqtt.inbox import Inbox
 from monitor.transport.mqtt.payloads import Presence, RunLevel, UniqueEvent, encode, topic
@@ -96,7 +96,8 @@ def test_a_run_with_other_thresholds_than_are_drawn_says_so(inbox):
 
 
 def test_a_reader_that_falls_behind_loses_readings_before_transitions(inbox, monkeypatch):
-    monkeypatch.setattr(module, "QUEUE_BYTES", 40 * 512)
+    monkeypatch.setattr(module, "_RECORD_BYTES", 2048)
+    monkeypatch.setattr(module, "QUEUE_BYTES", 40 * 2048)
     deliver(inbox, *map(make_reading, range(100)), make_transition(99))
     assert [type(record) for record in inbox.poll(0)] == [Reading] * 30 + [Transition]
     assert status(inbox, run="").dropped == 70
@@ -192,6 +193,21 @@ def test_requests_may_share_a_cycle_and_keep_their_own_details(inbox):
     deliver(inbox, first, make_reading(3, request="b"), first, make_reading(2, request="c"))
     assert [reading.request for reading in polled(inbox, Reading)] == ["a", "b", "c"]
     assert [list(inbox.details(first.key, 0, 9, name)) for name in "ab"] == [[3], []]
+
+
+def test_a_shift_arrives_whole_and_an_older_nodes_event_and_detail_are_understood(inbox):
+    heads = (HeadChange(layer="1.2", head=3, signal="entropy", change=-1.5),)
+    shift = UniqueEvent(**make_reading().stamp(), kind="shift", message="m", step=7, heads=heads)
+    deliver(inbox, shift)
+    older = {"type": "event", **make_reading().stamp(), "kind": "collapse", "message": "m"}
+    inbox.deliver(topic(shift), json.dumps(older).encode(), retained=False, now=0)
+    assert [(each.step, each.heads) for each in polled(inbox, Event)] == [(7, heads), (None, ())]
+
+    detail = make_detail()
+    for name in "distance", "edge_phi", "max_logit":
+        del detail.per_head[name]
+    deliver(inbox, make_reading(detail=detail))
+    assert inbox.details(shift.key, 0, 0)[0].per_head.keys() == detail.per_head.keys()
 
 
 def test_a_node_that_knows_nothing_of_requests_is_understood(inbox):
