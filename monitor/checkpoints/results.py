@@ -10,7 +10,7 @@ from monitor.records import Reading, Record
 from monitor.scalars import join_scalars
 
 
-class Measured(Struct, frozen=True, kw_only=True, tag_field="type", tag=str.lower):
+class CheckpointResult(Struct, frozen=True, kw_only=True, tag_field="type", tag="checkpoint"):
     """What one checkpoint made of the text."""
 
     run: str
@@ -23,7 +23,9 @@ class Measured(Struct, frozen=True, kw_only=True, tag_field="type", tag=str.lowe
     """The mean in nats: the loss on this text. Null for an encoder."""
 
 
-def sum_up(checkpoints: Sequence[Checkpoint], records: Iterable[Record]) -> Iterator[Measured]:
+def sum_up(
+    checkpoints: Sequence[Checkpoint], records: Iterable[Record]
+) -> Iterator[CheckpointResult]:
     """A row for each checkpoint, once `records` has ended."""
     seen: dict[str, list[tuple[float | None, float | None]]] = {}
     for record in join_scalars(records):
@@ -34,7 +36,7 @@ def sum_up(checkpoints: Sequence[Checkpoint], records: Iterable[Record]) -> Iter
         readings = seen.get(checkpoint.run, [])
         phis = [phi for phi, _ in readings if phi is not None]
         surprisals = [value for _, value in readings if value is not None]
-        yield Measured(
+        yield CheckpointResult(
             run=checkpoint.run,
             step=checkpoint.step,
             readings=len(readings),

@@ -41,7 +41,7 @@ class Difference(Struct, frozen=True, kw_only=True, tag_field="type", tag=str.lo
     position: int | None
 
 
-class Curve(NamedTuple):
+class DifferenceCurve(NamedTuple):
     """Both sides of one difference over time."""
 
     difference: Difference
@@ -83,7 +83,7 @@ class Comparison:
     """The strongest of the heads that part first."""
     parting_cycles: tuple[int, int]
     """Each side's cycle at which they part or, if they do not, at which comparing began."""
-    curves: list[Curve]
+    curves: list[DifferenceCurve]
 
 
 def compare(first: HeadSeries, second: HeadSeries, tolerance: float = TOLERANCE) -> Comparison:
@@ -110,7 +110,7 @@ def compare(first: HeadSeries, second: HeadSeries, tolerance: float = TOLERANCE)
     phi = fmean(place.phi for place in ours), fmean(place.phi for place in theirs)
     x = _axis(ours, alignment.by)
     curves = [
-        Curve(
+        DifferenceCurve(
             rows[head],
             x[course.starts],
             course.first[:, signals[head], head].copy(),

@@ -122,7 +122,11 @@ def read_series(selection: Selection) -> Iterator[list[HeadSeries]]:
         except OSError as error:
             folder = tempfile.gettempdir()
             raise RecordingError(f"cannot write scratch files in {folder}: {error}") from None
+        if key := next((key for key in invalid if key not in spools), None):
+            raise RecordingError(
+                f"{key.run} / {key.stream} of {recording.name} has no valid attention to compare: "
+                f"{invalid[key].message}"
+            )
         if not found:
-            cause = "".join(f": {event.message}" for event in list(invalid.values())[:1])
-            raise RecordingError(f"{recording.name} holds no readings to compare{cause}")
+            raise RecordingError(f"{recording.name} holds no readings to compare")
         yield found

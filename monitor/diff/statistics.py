@@ -12,14 +12,14 @@
 import math
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from monitor.diff.alignment import Alignment
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]
 
 STANDARD_ERRORS = 6.0
 LEAST_SAMPLES = 8

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from monitor.checkpoints.job import ReadingJob, find_checkpoints, read_text
-from monitor.checkpoints.results import Measured, sum_up
+from monitor.checkpoints.results import CheckpointResult, sum_up
 from monitor.cli import opening, options
 from monitor.cli.launcher.launch import Launch, exit_as
 from monitor.cli.launcher.program import ChildProgram
@@ -81,7 +81,7 @@ def command(
         raise InputError(f"no attention could be measured in {', '.join(silent)}")
 
 
-def _measure(job: ReadingJob, chosen: options.Options) -> tuple[list[Measured], int]:
+def _measure(job: ReadingJob, chosen: options.Options) -> tuple[list[CheckpointResult], int]:
     """Each checkpoint's row, and the exit status of the process that ran them."""
     program = ChildProgram(child_command("monitor.checkpoints", job), logged=False, tethered=True)
     with Launch(program, chosen) as launch:
@@ -96,18 +96,24 @@ def _measure(job: ReadingJob, chosen: options.Options) -> tuple[list[Measured], 
 
 
 def _records(source: Source) -> Iterator[Record]:
-    """All that the source gives. Errors are told, and one in recording ends the work."""
+    """All that the source gives. Each run's first error is told, and one in recording is raised."""
+    failed: set[str] = set()
     with closing(source):
         while not source.finished:
             for record in source.poll(0.1):
                 if isinstance(record, Event) and record.kind == "recording_stopped":
                     raise RecordingError(record.message.removesuffix(" Measuring goes on."))
-                if isinstance(record, Event) and record.severity == "error":
+                if (
+                    isinstance(record, Event)
+                    and record.severity == "error"
+                    and record.run not in failed
+                ):
+                    failed.add(record.run)
                     tell_event(record)
                 yield record
 
 
-def _table(rows: Sequence[Measured]) -> Iterator[str]:
+def _table(rows: Sequence[CheckpointResult]) -> Iterator[str]:
     names = [printable(row.run) for row in rows]
     width = max(map(len, ["model", *names]))
     yield f"{'model':<{width}}{'step':>10}{'readings':>10}{'Φ':>15}{'surprisal':>11}"

@@ -47,6 +47,8 @@ def test_every_error_exits_with_2(runs, tmp_path):
     assert "text.mcap" in diff(runs[0], tmp_path / "text.mcap", status=2).stderr
     assert "does not exist" in diff(runs[0], tmp_path / "absent.mcap", status=2).stderr
     assert "no stream 'encoder'" in diff(*runs[:2], "--stream", "encoder", status=2).stderr
+    nan = save(tmp_path / "nan.mcap", training(2, nan_from=0))
+    assert "no valid attention" in diff(runs[0], nan, status=2).stderr
     assert "holds one run" in diff(runs[0], status=2).stderr
 
 
