@@ -27,7 +27,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/sweep", description=__doc__)
     parser.add_argument("types", nargs="*", metavar="TYPE", help="by default, all")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="types at once")
-    parser.add_argument("--timeout", type=int, default=120, help="seconds for each type")
+    parser.add_argument("--timeout", type=int, default=300, help="seconds for each type")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every finding")
     parser.add_argument("--verbose", action="store_true", help="print every run of every type")
     options = parser.parse_args()

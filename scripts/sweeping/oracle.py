@@ -33,12 +33,17 @@ class Map:
     shape: tuple[int, ...]
     """As the model computed it."""
     banded: bool = False
+    named_cross: bool = False
 
     @property
     def is_optional(self) -> bool:
-        """A lone token has no map worth the name, and a resampler is as much pooling."""
+        """A lone token has no map worth the name, and a resampler is as much pooling.
+
+        Attention between two images of one batch looks like self-attention in all but its name.
+        """
         queries, keys = self.shape[-2:]
-        return keys == 1 or ("resampler" in self.path and queries != keys)
+        pools = "resampler" in self.path and queries != keys
+        return keys == 1 or pools or (self.named_cross and queries == keys)
 
 
 def true_maps(model: nn.Module, inputs: Inputs) -> tuple[list[Map], Any]:
@@ -60,6 +65,7 @@ class _Call:
     path: str
     module: nn.Module
     arguments: list[Tensor]
+    has_other_sequence: bool
     joins: list[list[int]] = field(default_factory=list)
     """The lengths of the parts of each concatenation."""
     normalised: Tensor | None = None
@@ -87,7 +93,9 @@ class _Recorder(TorchFunctionMode):
         return [found for number, found in self._maps.items() if number in self._lineage.applied]
 
     def enter(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> None:
-        self._calls.append(_Call(path, module, list(tensors([args, kwargs]))))
+        given = dict(zip(inspect.signature(module.forward).parameters, args, strict=False)) | kwargs
+        other = given.get("encoder_hidden_states") is not None
+        self._calls.append(_Call(path, module, list(tensors([args, kwargs])), other))
 
     def leave(self, *_: Any) -> None:
         if (scores := self._calls[-1].normalised) is not None:
@@ -156,7 +164,8 @@ class _Recorder(TorchFunctionMode):
         if "Channel" in type(current.module).__name__:
             return  # Its rows and columns are features, not tokens.
         own = None if own is None else own.detach().float().clone()
-        self._maps[number] = Map(current.path, current.module, own, tuple(weights.shape), banded)
+        shape, cross = tuple(weights.shape), current.is_named_cross or current.has_other_sequence
+        self._maps[number] = Map(current.path, current.module, own, shape, banded, cross)
 
 
 _EVERY_HEAD = {"need_weights": True, "average_attn_weights": False}

@@ -20,6 +20,9 @@ from tests.producer.plain import VOCABULARY
 from tests.support import wait_for
 
 CACHE = "cache" if Version(transformers.__version__) >= Version("5.20") else "past_key_values"
+CACHES_HAVE_LAYERS = hasattr(transformers.DynamicCache(), "layers")
+"""Older ones hand the kernel copies of their keys, so decode steps take the route for any call."""
+needs_cache_layers = pytest.mark.skipif(not CACHES_HAVE_LAYERS, reason="an older transformers")
 SIZES = {
     "vocab_size": VOCABULARY,
     "hidden_size": 32,
@@ -130,6 +133,16 @@ def explained(model, *args, **kwargs):
     return event.message
 
 
+def dynamic_cache(model):
+    _skip_if_caches_are_tuples(model)
+    return transformers.DynamicCache()
+
+
+def _skip_if_caches_are_tuples(model):
+    if not getattr(model, "_supports_cache_class", True):
+        pytest.skip(f"in transformers {transformers.__version__} this model's cache is a tuple")
+
+
 def steps(model, text, cache, start=0):
     for position in range(start, text.shape[1]):
         yield model(text[:, position : position + 1], **{CACHE: cache}).logits
@@ -177,6 +190,10 @@ def assert_window(block, maps, size, *, end=None, tolerance=1e-3):
 
 def generate(model, prompt, tokens, **options):
     options = {"do_sample": False, "max_new_tokens": tokens, "min_new_tokens": tokens} | options
+    if options.get("cache_implementation") == "dynamic":
+        del options["cache_implementation"]
+    elif "cache_implementation" in options:
+        _skip_if_caches_are_tuples(model)
     options.setdefault("attention_mask", torch.ones_like(prompt))
     output = model.generate(prompt, output_logits=True, return_dict_in_generate=True, **options)
     return output.sequences, torch.stack(output.logits)

@@ -40,6 +40,14 @@ def find_cache(values: Iterable[Any]) -> Any:
     return vars(cache).get("self_attention_cache", cache) if cache is not None else None
 
 
+def length(cache: Any) -> Any:
+    """The tokens that it has been given: an int, a tensor for a static cache, or None for none."""
+    # The cache itself answers for its first layer, which may be recurrent and count nothing.
+    filled = (one for one in getattr(cache, "layers", ()) if vars(one).get("keys") is not None)
+    counter = next(filled, cache)
+    return None if counter is None else counter.get_seq_length()
+
+
 def holds(cache: Any, key: Tensor) -> bool:
     """Whether `key` lies in the cache's own memory."""
     held = [getattr(layer, "keys", None) for layer in getattr(cache, "layers", ())]
@@ -52,6 +60,8 @@ def keys_given(cache: Any, index: Any, queries: int) -> int | None:
     layers = getattr(cache, "layers", ())
     layer: Any = layers[index] if isinstance(index, int) and 0 <= index < len(layers) else None
     if not isinstance(keys := getattr(layer, "keys", None), Tensor) or keys.ndim != 4:
+        return None
+    if type(layer).__module__ != "transformers.cache_utils":  # A model's own may keep any keys.
         return None
     total = layer.get_seq_length()
     if not isinstance(total, int):  # A static layer counts in a tensor, and hands over every slot.

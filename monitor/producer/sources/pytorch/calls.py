@@ -160,6 +160,9 @@ def install() -> None:
         setattr(Module, CALL_SLOT, _CallSlot())
 
 
+uncompiled(is_dynamo_compiling)  # Dynamo would take its first call for a frame to compile.
+
+
 class _CallSlot:
     @uncompiled
     def __get__(self, module: Module | None, owner: type | None = None) -> Any:

@@ -226,6 +226,8 @@ class Cycle:
             raise UnreadableError(SHARED_CACHE)
         layer = takewhile(lambda one: self._is_listed(one.module), running)
         windows = self_attention.windows_per_sequence(attention, layer)
+        if inputs.images and not attention.batch % inputs.images:
+            windows = attention.batch // inputs.images
         stack = Stack(attention, info, causal, inputs, self._session.settings, windows)
         stack.direction, self.stacks[key] = direction, stack
         return stack

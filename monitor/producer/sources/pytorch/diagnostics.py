@@ -80,7 +80,7 @@ class Diagnostics:
         self, module: Module, *, compiled: bool, has_attention: bool, sure: bool
     ) -> None:
         """A call of `module` showed no attention, and no layer of it gave a reason."""
-        if self._channel.has_told("no_attention"):
+        if self._channel.has_told("no_attention") or any(map(private.is_exporting, calls.frames())):
             return
         if has_attention or (sure and not self.saw_attention):
             self.tell(_explain(module, compiled, has_attention))

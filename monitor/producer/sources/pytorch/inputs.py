@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from monitor.producer.sources.pytorch import private
-from monitor.producer.sources.pytorch.caches import find_cache
+from monitor.producer.sources.pytorch import caches, private
 from monitor.producer.sources.pytorch.calls import ModuleCall
 
 _IDS = ("input_ids", "idx", "ids", "tokens", "x")
@@ -29,7 +28,7 @@ class Inputs:
         last = next((at for at, one in enumerate(given) if _takes_tokens(one)), len(given) - 1)
         self._given, self._config = given[: last + 1], vars(running[last].module).get("config")
         values = (value for call in running for value in call.arguments.values())
-        self.cache: Any = find_cache(values) if causal else None
+        self.cache: Any = caches.find_cache(values) if causal else None
 
     @property
     def asks_for_cache(self) -> bool:
@@ -38,6 +37,13 @@ class Inputs:
         return "labels" not in given and (
             given.get("use_cache") is True or "cache" in given or "past_key_values" in given
         )
+
+    @property
+    def images(self) -> int | None:
+        """How many a stack was given, if it was given no text."""
+        given = self._given[-1]
+        pixels = None if "input_ids" in given else given.get("pixel_values")
+        return len(pixels) if isinstance(pixels, Tensor) and pixels.ndim > 3 else None
 
     def is_step(self, batch: int) -> bool:
         """Whether the outermost call brings one token for each sequence."""
@@ -60,10 +66,16 @@ class Inputs:
                 return mask[:, -keys:]
         return None
 
+    @property
+    def is_unmasked(self) -> bool:
+        """Whether this is a transformers model that was given ids, and no mask of any kind."""
+        given = self._given[-1]
+        plain = "input_ids" in given and not any("mask" in name for name in given)
+        return plain and self._config is not None
+
     def surely_real(self, batch: int, queries: int) -> Tensor | None:
-        """[B, L], for a transformers model that was given no mask: all but its padding token."""
-        ids = self.ids((batch, queries))
-        if ids is None or self._config is None or any("mask" in name for name in self._given[-1]):
+        """[B, L], for such a model: all but its padding token."""
+        if not self.is_unmasked or (ids := self.ids((batch, queries))) is None:
             return None
         pad = getattr(self._config, "pad_token_id", None)
         return ids != (pad if isinstance(pad, int) else -1)
@@ -92,7 +104,7 @@ class Inputs:
     def length(self, sample: int, keys: int) -> int | Tensor | None:
         """A cached sequence's real tokens. 0 if `keys` holds them all; None if nothing tells."""
         positions, mask = map(self._given[-1].get, ("position_ids", "attention_mask"))
-        total = None if self.cache is None else self.cache.get_seq_length()
+        total = caches.length(self.cache)
         # A static layer counts in a tensor, and has a slot for every token.
         if total <= keys if isinstance(total, int) else hasattr(self.cache, "layers"):
             return 0

@@ -102,7 +102,12 @@ def outside_dynamo(work: Callable[..., T], *args: Any) -> T:
 
 def is_dynamo(frame: FrameType) -> bool:
     """Whether `frame` is of the wrapper through which compiled code is called."""
-    return frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+    is_wrapper = "__call__.<locals>" in frame.f_code.co_qualname
+    return is_wrapper and frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+
+
+def is_exporting(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == "torch.export._trace"
 
 
 def is_compiling(frame: FrameType) -> bool:

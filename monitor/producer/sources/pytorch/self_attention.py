@@ -130,6 +130,8 @@ def own_keys(attention: Attention, call: ModuleCall, cache: Any, info: LayerInfo
     if attention.causal or (given is None and info.trailing == 0 and cache is not None):
         return keys
     own = given or queries
+    if keys == own + 1 and _has_sinks(attention, call):
+        info.trailing = 1
     if info.trailing != keys - own:  # This waits for a GPU, but as a rule only once.
         info.trailing = _trailing_keys(attention, own)
     return keys - info.trailing
@@ -160,6 +162,11 @@ def _trailing_keys(attention: Attention, own: int) -> int:
         f"has {queries} queries but {keys} keys, and neither a cache nor a causal mask shows which "
         f"are its own tokens and which are memory, bias or another sequence's keys; {_PUBLISH}"
     )
+
+
+def _has_sinks(attention: Attention, call: ModuleCall) -> bool:
+    """Whether the layer learns one number for each head, which would explain one more column."""
+    return any(one.shape == (attention.heads,) for one in call.module.parameters(recurse=False))
 
 
 def _is_cross(attention: Attention, call: ModuleCall, sequences: dict[str, Tensor]) -> bool:

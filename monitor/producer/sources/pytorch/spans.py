@@ -7,6 +7,7 @@ are counted once they reach the CPU.
 import torch
 from torch import Tensor
 
+from monitor.producer.sources.pytorch import caches
 from monitor.producer.sources.pytorch.attention import Attention, Index, Span, readable
 from monitor.producer.sources.pytorch.inputs import Inputs
 
@@ -67,8 +68,11 @@ def _square(
         return None
     leaks: int | Tensor = 0
     if starts is not None:
-        starts = starts.to(device, non_blocking=True)
-        leaks = _leaks(attention, sample, real, starts) if causal else 0
+        starts, joined = starts.to(device, non_blocking=True), _reads_previous(attention, sample)
+        if causal:  # A document of one token is passed over: padding is often numbered 0.
+            leaks = ((starts & joined & real)[1:-1] & ~starts[2:] & real[:-2]).sum()
+        else:  # An encoder's positions may restart within a sequence, as at each line of a table.
+            starts = starts & ~joined
         real = _one_document(real, starts, window, causal)
     ranks = real.cumsum(0)
     count = ranks[-1]
@@ -76,13 +80,12 @@ def _square(
     return Span(index, index, (ranks == 0).sum(0, keepdim=True) % length, 0, count, count, leaks)
 
 
-def _leaks(attention: Attention, sample: int, real: Tensor, starts: Tensor) -> Tensor:
-    """A document of one token is passed over, since padding is often numbered 0 throughout."""
-    found = starts[1:-1] & ~starts[2:] & real[:-2] & real[1:-1]
-    if attention.bias:
-        before = torch.arange(len(found), device=found.device)
-        found &= attention.visible(sample, before + 1, before)
-    return found.sum()
+def _reads_previous(attention: Attention, sample: int) -> Tensor:
+    """For each token, whether the mask lets it read the one before."""
+    tokens = torch.arange(attention.keys, device=attention.device)
+    if not attention.bias:
+        return tokens > 0
+    return attention.visible(sample, tokens, (tokens - 1).clamp(min=0)) & (tokens > 0)
 
 
 def _read_mask(attention: Attention, sample: int) -> tuple[Tensor, Tensor]:
@@ -113,14 +116,16 @@ def _cached(attention: Attention, inputs: Inputs, sample: int, window: int) -> S
     """New queries on a cache's keys. None if every column is a real token."""
     batch, queries, keys = attention.batch, attention.queries, attention.keys
     columns = torch.arange(keys, device=attention.device)
-    total = None if inputs.cache is None else inputs.cache.get_seq_length()
+    total = caches.length(inputs.cache)
     offset: int | Tensor = keys - queries
+    unpadded = inputs.is_unmasked
     if (mask := inputs.padding_mask(batch, keys, exact=False)) is not None:
         real = mask[sample].to(attention.device, non_blocking=True) != 0
-    elif (
-        isinstance(total, int) and total >= keys and inputs.surely_real(batch, queries) is not None
-    ):
+    elif unpadded and isinstance(total, int) and total >= keys:
         return None
+    elif unpadded and isinstance(total, Tensor):
+        filled = total.to(attention.device, non_blocking=True).clamp(max=keys).reshape(())
+        real, offset = columns < filled, filled - queries
     else:
         real = attention.visible(sample, columns[:1], columns)
         offset = (real * columns).amax()  # A static cache ends before its last column.

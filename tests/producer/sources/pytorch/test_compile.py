@@ -14,7 +14,11 @@ from monitor.producer import CaptureWarning
 from tests.producer.plain import Decoder
 from tests.producer.rig import assert_identical, assert_window, eager, ids, tiny, watching
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*torch.jit:DeprecationWarning",
+    "ignore:.*torch.jit:FutureWarning",
+    "ignore:Skipping serialization",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -18,24 +18,23 @@ from torch.utils.flop_counter import FlopCounterMode
 from monitor.producer.sources.pytorch import caches, decode
 from tests.producer.rig import (
     CACHE,
+    CACHES_HAVE_LAYERS,
     MIXED,
     assert_identical,
     assert_window,
     decoder,
+    dynamic_cache,
     eager,
     generate,
     ids,
+    needs_cache_layers,
     steps,
     tiny,
     watching,
 )
 from tests.support import wait_for
 
-
-@pytest.fixture(autouse=True)
-def no_grad():
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("no_grad")
 
 
 @contextmanager
@@ -65,7 +64,7 @@ def test_a_long_padded_generation_takes_the_fast_route_and_gives_the_eager_windo
     with fast_route() as sizes, watching(model, window=8, sequence=1, samples=2) as seen, mode():
         watched = generate(model, prompt, 60, **options)
     assert_identical(watched, unwatched)
-    assert sizes == [2] * 58
+    assert sizes == [2] * 58 or not CACHES_HAVE_LAYERS
     assert [frame.cycle for frame in seen.frames()] == list(range(60))
     for sample, row in enumerate([1, 2]):
         maps = eager(model, watched[0][row : row + 1, pads[row] : -1])
@@ -77,15 +76,17 @@ def test_t5_takes_the_fast_route_with_its_position_bias():
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
     with fast_route() as sizes, watching(model, window=8, sequence=1) as seen:
         text, _ = generate(model, ids(2, 6), 14)
-    assert sum(sizes) >= 10
+    assert sum(sizes) >= 10 or not CACHES_HAVE_LAYERS
     inputs = {"input_ids": ids(2, 6)[1:], "decoder_input_ids": text[1:, :-1]}
     maps = eager(model, field="decoder_attentions", **inputs)
     for end, frame in enumerate(seen.windows("decoder"), 1):
         assert_window(frame.blocks[0], maps, min(end, 8), end=end)
 
 
+@needs_cache_layers
 def test_every_step_arrives_and_the_request_ends_when_its_cache_is_gone():
-    model, text, cache = decoder("gpt2"), ids(1, 12), transformers.DynamicCache()
+    model, text = decoder("gpt2"), ids(1, 12)
+    cache = dynamic_cache(model)
     with watching(model, window=8) as seen:
         list(steps(model, text, cache))
         held = weakref.ref(cache.layers[0].keys)
@@ -101,7 +102,8 @@ def test_every_step_arrives_and_the_request_ends_when_its_cache_is_gone():
 
 
 def test_each_step_keeps_its_own_time_and_its_own_logged_numbers():
-    model, cache, times = decoder("gpt2"), transformers.DynamicCache(), []
+    model, times = decoder("gpt2"), []
+    cache = dynamic_cache(model)
     with fast_route() as sizes, watching(model) as seen:
         for step, _ in enumerate(steps(model, ids(1, 50), cache)):
             times.append(seen.handle._watcher.session.channel.sender.now())
@@ -113,7 +115,8 @@ def test_each_step_keeps_its_own_time_and_its_own_logged_numbers():
 
 
 def test_a_step_that_skips_layers_shows_those_that_ran():
-    model, text, cache = tiny("llama", num_hidden_layers=3), ids(1, 9), transformers.DynamicCache()
+    model, text = tiny("llama", num_hidden_layers=3), ids(1, 9)
+    cache = dynamic_cache(model)
     with watching(model) as seen:
         list(steps(model, text[:, :6], cache))
         model.config.num_hidden_layers = 2
@@ -139,7 +142,8 @@ def assert_as_the_plain_route(model, program, **settings):
         for block, expected in zip(ours.blocks, theirs.blocks, strict=True):
             for field, value in asdict(expected).items():
                 if isinstance(value, np.ndarray):
-                    np.testing.assert_allclose(getattr(block, field), value, atol=1e-3, strict=True)
+                    assert getattr(block, field).shape == value.shape
+                    np.testing.assert_allclose(getattr(block, field), value, atol=1e-3)
                 elif field == "signals":
                     np.testing.assert_allclose(block.signals["max_logit"], value["max_logit"], 1e-5)
                 elif field != "sequence":
@@ -163,12 +167,12 @@ def test_a_hook_that_changes_the_cache_during_a_step(change):
 
     model.register_forward_hook(hook, with_kwargs=True)
     assert_as_the_plain_route(
-        model, lambda: steps(model, ids(1, 20), transformers.DynamicCache()), window=8
+        model, lambda: steps(model, ids(1, 20), dynamic_cache(model)), window=8
     )
 
 
 def swapped_in_place(model, texts):
-    cache = transformers.DynamicCache()
+    cache = dynamic_cache(model)
     with torch.inference_mode():
         yield from steps(model, texts[:, :10], cache)
         for layer in cache.layers:
@@ -176,6 +180,7 @@ def swapped_in_place(model, texts):
         yield from steps(model, texts.flip(0), cache, 10)
 
 
+@needs_cache_layers
 def test_an_edit_in_place_is_noticed_under_inference_mode():
     model = decoder("gpt2")
     assert_as_the_plain_route(model, lambda: swapped_in_place(model, ids(2, 14)), window=8)
@@ -194,7 +199,7 @@ def test_one_step_under_another_mode(mode):
     model, text = decoder("grouped queries"), ids(1, 14)
 
     def program():
-        cache = transformers.DynamicCache()
+        cache = dynamic_cache(model)
         yield from steps(model, text[:, :7], cache)
         with mode():
             yield from steps(model, text[:, :8], cache, 7)
@@ -203,6 +208,7 @@ def test_one_step_under_another_mode(mode):
     assert_as_the_plain_route(model, program, window=8)
 
 
+@needs_cache_layers
 def test_the_fast_route_under_a_default_device_and_dtype():
     model, mask = decoder("gpt2"), torch.tensor([[0, 1, 1], [1, 1, 1]])
     torch.set_default_dtype(torch.float64)
@@ -263,6 +269,7 @@ def converse(model, cache, pads, actions):
             mask = mask[:, :-1]
 
 
+@needs_cache_layers
 @given(
     name=st.sampled_from(list(MODELS)),
     cache=st.sampled_from(list(CACHES)),

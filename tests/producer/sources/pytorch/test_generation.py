@@ -11,6 +11,7 @@ from tests.producer.rig import (
     assert_identical,
     assert_window,
     decoder,
+    dynamic_cache,
     eager,
     generate,
     ids,
@@ -75,7 +76,7 @@ def test_padding_between_prompt_and_answer_is_removed(name):
 
     @torch.no_grad()
     def chunks():
-        positions, cache = mask.cumsum(1) - 1, transformers.DynamicCache()
+        positions, cache = mask.cumsum(1) - 1, dynamic_cache(model)
         for start, stop in [(0, 7), (7, 8), (8, 9), (9, 11), (11, 14)]:
             inputs = {"attention_mask": mask[:, :stop], "position_ids": positions[:, start:stop]}
             yield model(text[:, start:stop], **{CACHE: cache}, **inputs).logits
@@ -115,7 +116,8 @@ def test_a_layer_that_attends_twice_shows_both_in_every_step():
 
 
 def test_a_step_that_may_read_no_key_is_passed_over():
-    model, text, cache = decoder("grouped queries"), ids(1, 8), transformers.DynamicCache()
+    model, text = decoder("grouped queries"), ids(1, 8)
+    cache = dynamic_cache(model)
     with watching(model) as seen:
         for step in range(8):
             mask = torch.full((1, 1, 1, step + 1), step != 5)
@@ -158,7 +160,7 @@ def test_a_second_generation_starts_its_own_window():
 
 def test_interleaved_conversations_are_never_stitched_together():
     model, texts = decoder("gpt2"), ids(2, 12)
-    caches = [transformers.DynamicCache(), transformers.DynamicCache()]
+    caches = [dynamic_cache(model), dynamic_cache(model)]
     with watching(model, window=WINDOW) as seen, torch.no_grad():
         for position in range(12):
             for text, cache in zip(texts, caches, strict=True):
@@ -169,7 +171,8 @@ def test_interleaved_conversations_are_never_stitched_together():
 
 @pytest.mark.parametrize("name", ["gpt2", "gpt2 eager", "soft-capped"])
 def test_a_cache_reordered_by_hand_restarts_the_window(name):
-    model, texts, cache = decoder(name), ids(2, 8), transformers.DynamicCache()
+    model, texts = decoder(name), ids(2, 8)
+    cache = dynamic_cache(model)
     with watching(model, window=WINDOW) as seen, torch.no_grad():
         model(texts[:, :7], **{CACHE: cache})
         cache.reorder_cache(torch.tensor([1, 0]))
@@ -179,7 +182,7 @@ def test_a_cache_reordered_by_hand_restarts_the_window(name):
 
 def test_tokens_taken_back_are_replaced():
     model, text, draft = decoder("gpt2"), ids(1, 12), ids(1, 3, seed=5)
-    cache = transformers.DynamicCache()
+    cache = dynamic_cache(model)
     with watching(model, window=WINDOW) as seen, torch.no_grad():
         model(text[:, :6], **{CACHE: cache})
         model(torch.cat([text[:, 6:8], draft], 1), **{CACHE: cache})
