@@ -18,7 +18,8 @@ levels:                # thresholds on smoothed Φ
   full: 0.5
   meta_aware: 0.7
   margin: 0.02         # a transition needs smoothed Φ this far past the threshold,
-  hold: 3              # for this many cycles
+  hold: 3              # for this many cycles,
+  noise: 3.0           # and this many deviations of its own noise from its mean; 0 asks for none
 
 # Capturing
 
@@ -28,7 +29,7 @@ sequence: 0            # the first watched sequence of the batch
 samples: 1             # how many sequences to watch; several give a mean and a spread
 layers: null           # layer indices, such as [0, 5, -1]; null is all
 every: 1               # take one cycle in this many
-budget: 0.03           # the share of the host's time that capture may take
+budget: null           # the share of the host's time that capture may take; null: 3%, or 10% in generation
 lossless: false        # make the model wait for the monitor; overrides the budget
 ranks: [0]             # the ranks that publish, or all
 

@@ -27,6 +27,8 @@ class Levels(Struct, frozen=True, kw_only=True):
     meta_aware: Fraction = 0.7
     margin: Fraction = 0.02
     hold: Count = 3
+    noise: Annotated[float, Meta(ge=0, le=100)] = 3.0
+    """Half the width of the noise band, in deviations of smoothed Φ; 0 for no band."""
 
     def __post_init__(self) -> None:
         if not self.moderate < self.full < self.meta_aware:
@@ -84,7 +86,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     samples: Count = 1
     layers: Annotated[tuple[int, ...], Meta(min_length=1)] | None = None
     every: Count = 1
-    budget: Share = 0.03
+    budget: Share | None = None
     lossless: bool = False
     ranks: tuple[Index, ...] | Literal["all"] = (0,)
 

@@ -36,7 +36,8 @@ def working_dtype(values: Tensor) -> torch.dtype:
     TF32 and bfloat16 products are process-wide settings, which are not ours to switch off.
     """
     backend = torch.backends.cuda if values.is_cuda else torch.backends.mkldnn
-    inexact = backend.matmul.fp32_precision in ("tf32", "bf16")
+    precision = getattr(getattr(backend, "matmul", None), "fp32_precision", None)  # From torch 2.9.
+    inexact = (precision or torch.get_float32_matmul_precision()) not in ("none", "ieee", "highest")
     return torch.float64 if inexact or values.dtype == torch.float64 else torch.float32
 
 

@@ -7,6 +7,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+DEFAULT_SHARE = 0.03
+_DEFAULT_SHARE_GENERATING = 0.1
+"""A window needs every one of its decode steps, so generation may take more before it is thinned."""
 _SAVINGS = 0.1
 """The most seconds of capture that can be saved up, which is also what a monitor starts with."""
 _REST = 1.0
@@ -24,8 +27,8 @@ _RESERVE = 1 / 3
 class Budget:
     """Earns credit as time passes, and spends it on capture."""
 
-    def __init__(self, share: float, now: float) -> None:
-        self._rate = share
+    def __init__(self, share: float | None, now: float) -> None:
+        self._share, self._rate = share, share or DEFAULT_SHARE
         self._costs: deque[float] = deque([0.0], maxlen=4)
         self._timing: set[int] = set()
         self._elapsed = self._spent = self._cycles = self._taken = 0.0
@@ -42,6 +45,7 @@ class Budget:
         `window` is how many cycles in a row one window needs, if each brings only a new row.
         Those go in bursts, on credit, since every step left out is a hole in the next windows.
         """
+        self._rate = self._share or (_DEFAULT_SHARE_GENERATING if window else DEFAULT_SHARE)
         # Each burst wastes a window, so one is saved up for.
         needed = min(_SAVINGS / 2, 2 * self._rate * _REST) if window and not self._streak else 0.0
         if not self._streak and self._credit + self._rate * (now - self._then) <= needed:

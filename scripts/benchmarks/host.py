@@ -22,8 +22,8 @@ import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
 import monitor
-from monitor.config import Settings
 from monitor.demo.model import CopyModel
+from monitor.producer.budget import DEFAULT_SHARE
 from scripts.benchmarks.duel import Pause, Result, duel, forked
 from scripts.benchmarks.harness import Row
 
@@ -181,7 +181,7 @@ def fast_steps() -> Row:
             pause()
 
     # The budget also earns credit while the other side of the duel runs.
-    turn = duel(work, partial(watched, model, budget=Settings().budget / 2), duels=5, group=2)
+    turn = duel(work, partial(watched, model, budget=DEFAULT_SHARE / 2), duels=5, group=2)
     result = Result(*(seconds / steps for seconds in turn))
     return share("The demo model under the default budget", result)
 

@@ -194,6 +194,10 @@ def generate(model, prompt, tokens, **options):
         del options["cache_implementation"]
     elif "cache_implementation" in options:
         _skip_if_caches_are_tuples(model)
+        if not getattr(model, "_supports_static_cache", True):
+            pytest.skip(f"in transformers {transformers.__version__} it has no static cache")
+        if getattr(model.config, "cache_implementation", None) == "hybrid":
+            options["cache_implementation"] = "hybrid"  # The older name, for mixed layers.
     options.setdefault("attention_mask", torch.ones_like(prompt))
     output = model.generate(prompt, output_logits=True, return_dict_in_generate=True, **options)
     return output.sequences, torch.stack(output.logits)

@@ -138,10 +138,10 @@ def test_capture_keeps_no_cache_or_model_alive():
     model = tiny("llama")
     with listening(monitor.attach(model, lossless=True)) as seen:
         generate(model, TEXT, 3, num_beams=2)
-        cache = transformers.DynamicCache(config=model.config)
+        cache = transformers.DynamicCache()
         model(TEXT, **{CACHE: cache})
         model(TEXT[:, :1], **{CACHE: cache})
-        held = [weakref.ref(one) for one in (model, cache, cache.layers[0].keys)]
+        held = [weakref.ref(one) for one in (model, cache, next(iter(cache))[0])]
         gc.disable()  # On a GPU, memory that waits for the collector is memory lost.
         del model, cache
         alive = [one() for one in held]

@@ -189,15 +189,17 @@ def test_the_budget_thins_generation_in_bursts_of_full_windows(monkeypatch):
         assert_window(frame.blocks[0], maps, 4, end=4 + frame.cycle)
 
 
-@pytest.mark.parametrize("window", [0, 64])
-def test_the_budget_spends_its_share(window):
-    now, spent, account = 0.0, 0.0, budget.Budget(0.03, 0.0)
+@pytest.mark.parametrize(
+    ("window", "setting", "share"), [(0, None, 0.03), (64, None, 0.1), (64, 0.02, 0.02)]
+)
+def test_the_budget_spends_its_share(window, setting, share):
+    now, spent, account = 0.0, 0.0, budget.Budget(setting, 0.0)
     for _ in range(100_000):
         taken = account.allows(now, window)
         account.count(taken), account.spend(taken * 0.001)
         now, spent = now + 0.005 + taken * 0.001, spent + taken * 0.001
-    assert spent / now == pytest.approx(0.03, rel=0.05)
-    assert account.overhead == pytest.approx(0.03, rel=0.5)
+    assert spent / now == pytest.approx(share, rel=0.05)
+    assert account.overhead == pytest.approx(share, rel=0.5)
 
 
 @pytest.mark.parametrize(("fixed", "optional"), [(0.01, 0.02), (0.05, 0.01)])

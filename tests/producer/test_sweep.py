@@ -8,8 +8,8 @@ from scripts.sweeping.report import account
 from scripts.sweeping.verdicts import Verdict
 
 DECODERS = """
-    bloom codegen cohere2 deepseek_v3 falcon gemma2 gpt_bigcode gpt_neo gpt_neox gpt_oss jamba
-    llama mpt opt phi3 qwen2_moe
+    bloom codegen cohere2 deepseek_v3 falcon gemma2 gpt_neo gpt_neox gpt_oss jamba
+    llama mpt opt phi3 qwen2_moe starcoder2
 """
 ENCODERS = "albert deberta-v2 electra ibert modernbert mpnet roberta"
 ENCODER_DECODERS = "bart t5 whisper"

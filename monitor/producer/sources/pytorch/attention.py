@@ -244,7 +244,7 @@ def _unmasked(lse: Tensor) -> Tensor:
 
 
 def is_imprecise(lse: Tensor) -> bool:
-    return readable(lse.device) and float(lse.abs().max()) > _IMPRECISE
+    return readable(lse.device) and bool(abs(lse.detach().numpy()).max() > _IMPRECISE)
 
 
 def fingerprints(keys: Tensor, sample: int, span: Span) -> Tensor:

@@ -26,7 +26,10 @@ def current_generation() -> Generation:
         if name == "_beam_search":
             own = frame.f_locals
             unfinished = own.get("is_early_stop_heuristic_unsatisfied")
-            return Generation(True, own.get("num_beams", 1), own.get("beam_idx"), unfinished)
+            chosen = own.get("running_beam_indices")  # [prompts, beams, steps]
+            steps = own.get("cur_len", 0) - own.get("decoder_prompt_len", 0)
+            parents = chosen[..., steps - 1].flatten() if chosen is not None and steps else None
+            return Generation(True, own.get("num_beams", 1), parents, unfinished)
         if name == "_sample" and "unfinished_sequences" in frame.f_code.co_varnames:
             return Generation(True, unfinished=frame.f_locals.get("unfinished_sequences"))
         if name == "generate":

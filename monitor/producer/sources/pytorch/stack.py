@@ -12,11 +12,11 @@ from torch import Tensor
 from monitor.config import DECODER_WINDOW, ENCODER_WINDOW, Settings
 from monitor.labels import layer_numbers
 from monitor.limits import check_frame
-from monitor.producer.sources.pytorch import surprisal
 from monitor.producer.sources.pytorch.attention import Attention, Span
 from monitor.producer.sources.pytorch.caches import Generation, current_generation
 from monitor.producer.sources.pytorch.inputs import Inputs
 from monitor.producer.sources.pytorch.spans import locate
+from monitor.producer.sources.pytorch.surprisal import Logits
 from monitor.producer.transfer import PendingCopy
 
 Count = int | Tensor
@@ -168,7 +168,7 @@ class Stack:
             self._fingerprints = dict(zip(self._rows, found, strict=True))
 
     def finish(
-        self, copy: PendingCopy, logits: Tensor | None, *, training: bool
+        self, copy: PendingCopy, logits: Logits | None, *, training: bool
     ) -> StackWindows | None:
         """None if the settings select no layer or no sequence of this stack."""
         if self._selection and not self.info.selected.keys() >= set(self.names):
@@ -179,7 +179,7 @@ class Stack:
         self.info.last = self._layers[-1].names[-1]
         ids, generation = self.inputs.ids((self.batch, self.queries)), self._generation
         generating = self.causal and (generation.active or (self._on_cache and not training))
-        if ids is None or logits is None or len(logits) != self.batch or not self.causal:
+        if ids is None or logits is None or len(logits.scores) != self.batch or not self.causal:
             logits = None
         predicts = generating or not training
         return StackWindows(
@@ -206,7 +206,7 @@ class Stack:
         place: int,
         layers: list[_Layers],
         ids: Any,
-        logits: Tensor | None,
+        logits: Logits | None,
         copy: PendingCopy,
         *,
         predicts: bool,
@@ -221,11 +221,10 @@ class Stack:
         if self.cached and not stepping:
             restarts = inputs.document_starts(row, self.batch, self.queries)
         surprisals = next_token = None
-        if logits is not None and logits.shape[1] == self.queries and len(ids) > 1:
-            rows = first.rows.to(logits.device) if isinstance(first.rows, Tensor) else first.rows
-            surprisals = surprisal.of_tokens(logits[row, rows], ids)
-        if logits is not None and logits.shape[1] in (1, self.queries) and predicts:
-            next_token = surprisal.log_probabilities(logits[row, -1])
+        if logits and logits.scores.shape[1] == self.queries and len(ids) > 1:
+            surprisals = logits.surprisals(row, first.rows, ids)
+        if logits and logits.scores.shape[1] in (1, self.queries) and predicts:
+            next_token = logits.next_token(row)
         return SequenceWindow(
             weights=copy.add(_concatenate([one.weights[place] for one in layers])),
             seen=[(one.heads * len(one.names), seen[id(one.spans)]) for one in layers],

@@ -15,6 +15,7 @@ from tests.producer.rig import (
     eager,
     generate,
     ids,
+    needs_cache_layers,
     tiny,
     watching,
 )
@@ -106,6 +107,7 @@ def test_beam_search_follows_the_best_beam(name):
         assert_window(frame.blocks[0], eager(model, leader[None]), min(len(leader), WINDOW))
 
 
+@needs_cache_layers
 def test_a_layer_that_attends_twice_shows_both_in_every_step():
     model = tiny("diffllama")
     with watching(model, window=WINDOW) as seen:
@@ -134,7 +136,10 @@ def test_low_precision_generation_is_exact_for_the_models_own_queries_and_keys(
     sdpa = torch.nn.functional.scaled_dot_product_attention
 
     def eager_too(query, key, *args, scale, **options):
-        q, k = (one[0].bfloat16().double() for one in (query, key.repeat_interleave(2, 1)))
+        q, k = (
+            one[0].bfloat16().double()
+            for one in (query, key.repeat_interleave(4 // key.shape[1], 1))
+        )
         row = (scale * q @ k.mT).softmax(-1)
         rows.append(torch.nn.functional.pad(row, (0, 14 - row.shape[2])))
         return sdpa(query, key, *args, scale=scale, **options)
@@ -169,7 +174,15 @@ def test_interleaved_conversations_are_never_stitched_together():
         assert_steps(seen.windows()[turn::2], eager(model, text[None]), 1)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "gpt2 eager", "soft-capped"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gpt2",
+        "gpt2 eager",
+        "grouped queries",
+        pytest.param("soft-capped", marks=needs_cache_layers),
+    ],
+)
 def test_a_cache_reordered_by_hand_restarts_the_window(name):
     model, texts = decoder(name), ids(2, 8)
     cache = dynamic_cache(model)
@@ -203,7 +216,7 @@ def test_generation_without_a_cache_is_growing():
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_pretrained_decoders_with_their_text(name):
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name).float()
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     prompt = tokenizer("The river rose, and the town moved uphill. " * 7, return_tensors="pt")
     unwatched = generate(model, prompt.input_ids, 3)

@@ -82,6 +82,7 @@ def test_transformers_back_ends(back_end, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="flex gives no row sums on a CPU")
 def test_flex_attention_as_transformers_compiles_it():
     model, text = tiny("llama", attention="flex_attention", head_dim=16), ids(1, 12)
     with torch.no_grad():

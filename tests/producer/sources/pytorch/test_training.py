@@ -39,7 +39,7 @@ def maps_in_training(model):
             lambda module, _, kwargs: given.update({module: kwargs}), with_kwargs=True
         )
     train(model)
-    model.eval().set_attn_implementation("eager")
+    model.eval().config._attn_implementation = "eager"
     mask = {"attention_mask": torch.full((1, 1, 10, 10), -torch.inf).triu(1)}
     with torch.no_grad():
         layers = (layer.self_attn for layer in model.model.layers)
@@ -51,7 +51,8 @@ def maps_in_training(model):
 def test_loss_gradients_and_rng_are_identical(reentrant, dropout):
     model = tiny("llama", attention_dropout=dropout, num_hidden_layers=2).train()
     if reentrant is not None:
-        model.activation_checkpointing_enable({"use_reentrant": reentrant})
+        enable = getattr(model, "activation_checkpointing_enable", None)
+        (enable or model.gradient_checkpointing_enable)({"use_reentrant": reentrant})
     unwatched = train(model)
     with watching(model) as seen:
         watched = train(model, seen.handle)
