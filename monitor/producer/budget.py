@@ -9,7 +9,7 @@ from typing import Any
 
 DEFAULT_SHARE = 0.03
 _DEFAULT_SHARE_GENERATING = 0.1
-"""A window needs every one of its decode steps, so generation may take more before it is thinned."""
+"""A window needs every one of its decode steps, so generation is thinned later."""
 _SAVINGS = 0.1
 """The most seconds of capture that can be saved up, which is also what a monitor starts with."""
 _REST = 1.0

@@ -150,13 +150,14 @@ def test_capture_keeps_no_cache_or_model_alive():
 
 
 TERMINATED = """
-import os, signal, transformers, monitor
+import os, signal, time, transformers, monitor
 from tests.producer.rig import ids, steps, tiny
 
 model = tiny("llama").requires_grad_(False)
 monitor.attach(model, name="terminated", budget=1).wait()
 for _ in steps(model, ids(1, 12), transformers.DynamicCache()):
     pass
+time.sleep(0.2)  # The last frame has been handed to ZeroMQ's thread, which needs its turn to run.
 os.kill(os.getpid(), signal.SIGTERM)
 """
 

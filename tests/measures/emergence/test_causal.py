@@ -6,7 +6,7 @@ Their micro EI agrees with jkbren/einet at 71f84db, and the noisy ANDs' with PyP
 import numpy as np
 import pytest
 import torch
-from tests.measures.test_effective import UNEQUAL
+from tests.measures.emergence.test_effective import UNEQUAL
 
 from monitor.errors import InputError, LimitError
 from monitor.measures.emergence.causal import (
