@@ -18,22 +18,23 @@ def run_training(job: Job) -> None:
     print("Loading torch", flush=True)
     import torch
 
-    from monitor.demo.fault import prepare_fault
-    from monitor.demo.model import ALPHABET, HEADS, WIDTH, CopyModel
+    from monitor.demo.model import ALPHABET, HEADS, CopyModel
     from monitor.demo.training import train
 
     torch.set_num_threads(1)  # More only slow a model this small, and the monitor needs a core.
     model, pace = CopyModel(seed=job.seed), pacer(job)
     steps = job.steps or TRAINING_STEPS
     print(f"Training two attention layers to copy a repeated phrase, for {steps} steps", flush=True)
-    break_head = prepare_fault(model, HEADS, WIDTH // HEADS, job.seed)
     with monitor.attach(model, tokenizer=ALPHABET) as handle:
         for step, loss in train(model, steps, seed=job.seed):
             handle.log(step=step, loss=loss)
             if step % 50 == 0 or step == steps - 1:
                 print(f"step {step:>4}  loss {loss:.2f}", flush=True)
             if step + 1 == job.fault_at:
-                print(f"step {step + 1:>4}  {break_head()}", flush=True)
+                layer, head = len(model.layers) - 1, (job.seed + 2) % HEADS
+                model.break_head(layer, head)
+                said = f"broke L{layer}.H{head} on purpose: its queries are now zero"
+                print(f"step {step + 1:>4}  {said}", flush=True)
             pace()
 
 
@@ -57,16 +58,8 @@ def run_generation(job: Job, name: str) -> None:
     steps = generation.fit_steps(config, inputs.input_ids.shape[1], job.steps, default)
     model = generation.load_model(name, config)  # With its own bars, for download and weights.
     torch.manual_seed(job.seed)
-    pace = pacer(job)
-    break_head = None if job.fault_at is None else generation.prepare_head_fault(model, job.seed)
-
-    def each_token(count: int) -> None:
-        if break_head and count == job.fault_at:
-            print(f"\n[token {count}: {break_head()}]", flush=True)
-        pace()
-
     with monitor.attach(model, tokenizer=tokenizer):
-        generation.generate(model, tokenizer, inputs, steps, each_token)
+        generation.generate(model, tokenizer, inputs, steps, pacer(job))
 
 
 def pacer(job: Job) -> Callable[[], None]:

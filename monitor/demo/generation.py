@@ -1,13 +1,11 @@
 """Loads a Hugging Face model and generates with it, token by token."""
 
 from collections.abc import Callable
-from itertools import count
 from typing import Any
 
 import transformers
 
 from monitor import pretrained
-from monitor.demo.fault import prepare_fault
 from monitor.errors import InputError
 
 
@@ -32,15 +30,6 @@ def load_model(name: str, config: Any) -> Any:
     return pretrained.load_weights(name, pretrained.generating_class(config))[0]
 
 
-def prepare_head_fault(model: Any, seed: int) -> Callable[[], str]:
-    config = model.config.get_text_config()
-    if config.is_encoder_decoder:
-        raise InputError("--fault needs a decoder, such as openai-community/gpt2")
-    heads = config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return prepare_fault(model, heads, width, seed)
-
-
 def fit_steps(config: Any, prompt: int, steps: int | None, default: int) -> int:
     """How many tokens to generate after a prompt of `prompt` tokens, within the model's context."""
     if not prompt:
@@ -60,16 +49,12 @@ def fit_steps(config: Any, prompt: int, steps: int | None, default: int) -> int:
 
 
 def generate(
-    model: Any, tokenizer: Any, inputs: Any, steps: int, each_token: Callable[[int], None]
+    model: Any, tokenizer: Any, inputs: Any, steps: int, each_token: Callable[[], None]
 ) -> None:
-    """Print exactly `steps` new tokens as they come, with the model's own decoding settings.
-
-    `each_token` is told how many there have been.
-    """
-    counter = count(1)
+    """Print exactly `steps` new tokens as they come, with the model's own decoding settings."""
 
     def notify(input_ids: Any, scores: Any) -> Any:
-        each_token(next(counter))
+        each_token()
         return scores
 
     model.generate(

@@ -3,9 +3,8 @@
 from msgspec import Struct
 
 TRAINING_STEPS = 480
-FAULT_STEPS = 640
+FAULT_STEPS = 800
 """Midway through these, the model has learned to copy and the monitor what is normal."""
-FAULT_TOKENS = 960
 TOKENS_PAST_WINDOW = 256
 PROMPT = "The most surprising thing about the human brain is"
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 SYMBOLS = 48
 TOKENS = 64
-WIDTH, HEADS = 64, 4
+HEADS = 4
 ALPHABET = tuple(ascii_letters[:SYMBOLS])
 """The text that stands for each symbol."""
 
@@ -45,7 +45,7 @@ class CopyModel(nn.Module):
     """Symbols [B, L] to the logits of the next ones. The weights depend on `seed` alone."""
 
     def __init__(
-        self, *, seed: int = 0, layers: int = 2, width: int = WIDTH, heads: int = HEADS
+        self, *, seed: int = 0, layers: int = 2, width: int = 64, heads: int = HEADS
     ) -> None:
         super().__init__()
         with torch.random.fork_rng(devices=[]):
@@ -58,3 +58,12 @@ class CopyModel(nn.Module):
     def forward(self, input_ids: Tensor) -> Tensor:
         logits: Tensor = self.unembed(self.norm(self.layers(self.embed(input_ids))))
         return logits
+
+    def break_head(self, layer: int, head: int) -> None:
+        """Set one head's queries to zero from now on, so that it reads all keys alike."""
+        attention = self.layers[layer]
+        assert isinstance(attention, AttentionLayer)
+        width = attention.qkv.in_features // attention.heads
+        kept = torch.ones(attention.qkv.out_features)
+        kept[head * width : (head + 1) * width] = 0
+        attention.qkv.register_forward_hook(lambda module, inputs, output: output * kept)

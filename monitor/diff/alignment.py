@@ -27,6 +27,8 @@ class Alignment(NamedTuple):
     """How many consecutive pairs share tokens, and so count as one independent sample."""
     same_text: bool
     """Every pair is known to have the same tokens."""
+    same_stride: bool
+    """A reading brings as many new tokens on one side as on the other."""
 
     @property
     def samples(self) -> float:
@@ -101,9 +103,10 @@ def align(first: HeadSeries, second: HeadSeries) -> Alignment:
     full = [pair for pair in pairs if not sides[0][pair[0]].warming]
     pairs = full if 2 * len(full) > len(pairs) else pairs
     overlap = _overlap([sides[0][index] for index, _ in pairs]) if by == "position" else 1
+    strides = {_stride(places) for places in sides} if by == "position" else set()
     same = all(sides[0][a].text and sides[0][a].text == sides[1][b].text for a, b in pairs)
     ours, theirs = np.array(pairs, np.intp).T
-    return Alignment(by, ours, theirs, unmatched, overlap, same)
+    return Alignment(by, ours, theirs, unmatched, overlap, same, len(strides) < 2)
 
 
 def _is_generation(places: list[Place]) -> bool:
@@ -136,6 +139,11 @@ def _by_step(places: list[Place]) -> dict[Hashable, int]:
             keys[place.step, seen[place.step]] = index
             seen[place.step] += 1
     return keys
+
+
+def _stride(places: list[Place]) -> int:
+    advances = Counter(b.position - a.position for a, b in pairwise(places))
+    return max(advances, key=advances.__getitem__, default=1)
 
 
 def _overlap(places: list[Place]) -> int:

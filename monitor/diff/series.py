@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from monitor.errors import RecordingError
 from monitor.recording.read.selection import Selection
 from monitor.records import Event, Reading, StreamKey
-from monitor.signals import SUMMARISED
+from monitor.signals import SIGNALS
 
-COMPARED = tuple(name for name in SUMMARISED if name not in ("phi", "nats"))
+COMPARED = tuple(name for name in SIGNALS if name not in ("phi", "nats", "distance"))
 """The signals to compare. Φ is taken at a cut that all heads share, so a fault in one head moves it
-in the others. `edge_phi` has a fixed cut."""
+in the others. `edge_phi` has a fixed cut. `distance` depends on what each run learned as normal."""
+OF_NEW_ROWS = np.array([SIGNALS[name].summary in (None, "max") for name in COMPARED])
+"""Which of them are taken over the rows that a cycle brought, and not over its whole window."""
 
 
 class Place(NamedTuple):

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.diff.alignment import Alignment
+from monitor.diff.series import OF_NEW_ROWS
 
 Floats = NDArray[np.floating[Any]]
 
@@ -84,6 +85,8 @@ def contrast(
     noise, scatter = _noise(first, second, alignment)
     with np.errstate(over="ignore"):
         change = np.nan_to_num((course.second - course.first) / noise).clip(-1e9, 1e9)
+    if not alignment.same_stride:
+        change[:, OF_NEW_ROWS] = 0
     bins, sums = len(change), _running_sums(change)
     # The largest of many stretches is large by chance, so what is within noise goes by the whole.
     score, best = np.zeros_like(noise), (sums[-1] / bins).astype(np.float32)

@@ -1,3 +1,6 @@
+import itertools
+
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -9,19 +12,29 @@ from monitor.diff.comparison import compare
 from monitor.diff.series import read_series
 from monitor.errors import InputError
 from monitor.recording.read.selection import Selection
+from monitor.window import Assembler
 from tests.diff.runs import generation, save, training
 
 
 @pytest.fixture
 def diff(tmp_path):
+    numbers = itertools.count()
+
     def compared(first, second, tolerance=1.0, **options):
-        paths = save(tmp_path / "a.mcap", first), save(tmp_path / "b.mcap", second, **options)
+        paths = [
+            save(tmp_path / f"{next(numbers)}.mcap", first),
+            save(tmp_path / f"{next(numbers)}.mcap", second, **options),
+        ]
         a, b = (read_series(Selection(monitor.open(path))) for path in paths)
         with a as ours, b as theirs:
             [pair] = pair_streams(ours, theirs)
             return compare(*pair, tolerance)
 
     return compared
+
+
+def whole_frames(frames):
+    return list(map(Assembler().add, frames))
 
 
 def heads(comparison):
@@ -69,6 +82,18 @@ def test_generation_pairs_by_position_whatever_the_prompts_length(diff):
     comparison = diff(generation(), generation(prompt=20, broken_from=70, request="other"))
     assert (comparison.by, comparison.pairs, heads(comparison)) == ("position", 101, [(7, 1)])
     assert 70 <= comparison.earliest.position <= 72
+
+
+def test_signals_of_a_cycles_new_rows_are_left_out_when_the_strides_differ(diff):
+    def largest_logit(value):
+        signals = {"max_logit": np.full(6, value, "f4")}
+        return [replace(f, blocks=(replace(f.blocks[0], signals=signals),)) for f in generation()]
+
+    assert {each.signal for each in diff(largest_logit(5), largest_logit(9)).differences} == {
+        "max_logit"
+    }
+    sparse = [replace(f, seq=seq) for seq, f in enumerate(whole_frames(largest_logit(9))[::4])]
+    assert diff(largest_logit(5), sparse).differences == []
 
 
 def test_requests_pair_by_id_when_they_ran_in_another_order(diff):

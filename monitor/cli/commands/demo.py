@@ -10,7 +10,7 @@ from monitor.cli import options
 from monitor.cli.launcher.launch import Launch, exit_as
 from monitor.cli.launcher.program import ChildProgram
 from monitor.cli.session import open_live
-from monitor.demo.job import FAULT_STEPS, FAULT_TOKENS, PROMPT, TRAINING_STEPS, Job
+from monitor.demo.job import FAULT_STEPS, PROMPT, TRAINING_STEPS, Job
 from monitor.demo.marker import FaultMarker
 from monitor.errors import InputError
 from monitor.extras import require_extra
@@ -41,10 +41,11 @@ def command(
     The small model needs no download. It learns to copy in about a minute, and Φ climbs through
     all four levels as it does.
     """
+    if fault and model is not None:
+        raise click.UsageError("--fault breaks the small model as it trains; leave out --model")
     _check(model, prompt)
     chosen = options.parse(flags)
-    if fault and steps is None:
-        steps = FAULT_TOKENS if model else FAULT_STEPS
+    steps = steps or (FAULT_STEPS if fault else None)
     job = Job(
         model=model,
         prompt=prompt or PROMPT,

@@ -80,7 +80,7 @@ class Header(Pane):
             length = f" of {period:,.0f} token{'s' * (period > 1)}" * (width >= 100)
             line += [look.badge(f"LOOP{length}", Ink.WARNING), look.gap(2, Ink.PANEL)]
         if readings["learning"][row]:
-            words = "learning what is normal" if width >= 110 else "learning"
+            words = "learning what is normal" if width >= 130 else "learning"
             line += [look.span(words, Ink.ACCENT, Ink.PANEL), look.gap(2, Ink.PANEL)]
         return line
 

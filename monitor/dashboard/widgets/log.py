@@ -105,7 +105,7 @@ class Log(Pane):
                 text = f"{record.run}: {text}"
             elif record.stream and record.stream != track.key.stream:
                 text = f"{record.stream}: {text}"
-            if record.step is not None:
+            if record.step not in (None, record.cycle):
                 text = f"step {record.step:,}: {text}"
             first, *rest = self.prose(text, room, ink) if full else [[look.span(text, ink)]]
             if full and record.heads:
