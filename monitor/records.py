@@ -136,6 +136,11 @@ class Frame(Stamped, frozen=True, kw_only=True):
         return sum(block.nbytes for block in self.blocks)
 
     @property
+    def warming(self) -> bool:
+        """Of a frame of whole blocks: whether a window is still filling."""
+        return self.growing and any(block.size < self.window for block in self.blocks)
+
+    @property
     def follows(self) -> int:
         """The `seq` of the frame whose windows these rows extend."""
         return self.seq - 1 if self.previous is None else self.previous
@@ -153,7 +158,7 @@ class Keyframe(Struct, frozen=True):
     frame: Frame
     """The frame, with each block widened to its whole window."""
     state: dict[str, Any]
-    """The consumer's smoothing state before this frame, as JSON values."""
+    """The consumer's state before this frame, as JSON values."""
     seekable: bool = True
     """Measuring can start here. If not, it restates a request that was open at the last such."""
 
@@ -321,7 +326,7 @@ class Reading(Stamped, frozen=True, kw_only=True):
     """The stream's normal is not yet learned, so no shift can be found."""
     shift: float | None = None
     """How far the heads are from normal, as a multiple of the threshold for a `shift` event.
-    Null while learning or warming, and on readings that are not scored."""
+    Null while learning, and for a generated sequence's first 35 tokens."""
     loop: int | None = None
     """The period, in tokens, of a loop that this request is still in."""
     warming: bool = False

@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 
 EDGE_TOKENS = 8
 """How many of the newest tokens `edge_phi` cuts from the rest of the window."""
+NEAR_KEYS = 16
+"""How many keys are near a query: itself and those just before it."""
 
 
 class Signal(NamedTuple):
@@ -102,6 +104,38 @@ _TABLE = (
         unit="",
         range=(0, 1),
         description="The mean weight that stays inside the window",
+    ),
+    Signal(
+        name="near_mass",
+        label="near mass",
+        unit="",
+        range=(0, 1),
+        description=f"The weight that the cycle's new rows give their nearest {NEAR_KEYS} keys",
+        summary=None,
+    ),
+    Signal(
+        name="near_entropy",
+        label="near entropy",
+        unit="bits",
+        range=(0, 4),
+        description="The entropy of the new rows, renormalised over those nearest keys",
+        summary=None,
+    ),
+    Signal(
+        name="score_spread",
+        label="score spread",
+        unit="",
+        range=(0, None),
+        description="The standard deviation of the new rows' scores over those nearest keys",
+        summary=None,
+    ),
+    Signal(
+        name="previous_share",
+        label="previous share",
+        unit="",
+        range=(0, 1),
+        description="The previous token's share of the weight on those nearest keys",
+        summary=None,
     ),
     Signal(
         name="nats",

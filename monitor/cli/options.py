@@ -83,7 +83,9 @@ showing = _group(
     _switch("--detail", help="Add each head's and each token's values to the JSON."),
     _switch("--ascii", help="Draw with ASCII characters only."),
     click.option(
-        "--calibrate", type=EXISTING_FILE, help="Set the thresholds from a normal run's recording."
+        "--calibrate",
+        type=EXISTING_FILE,
+        help="Take the levels and the heads' normal from a good run's recording.",
     ),
 )
 

@@ -44,14 +44,15 @@ def open_live(
     import torch
 
     from monitor.consumer.live import LiveSource
-    from monitor.replay.calibrate import calibrate
+    from monitor.replay.calibrate import calibrate, normals
     from monitor.transport.zmq.receiver import Receiver
 
-    settings = options.settings
+    settings, calibration = options.settings, None
     if options.calibrate:
         settings = calibrate(options.calibrate, settings)
+        calibration = normals(options.calibrate, settings)
     torch.set_num_threads(settings.threads)
-    source = LiveSource(settings, detail=options.detail)
+    source = LiveSource(settings, detail=options.detail, calibration=calibration)
     try:
         _equip(source.loop, options)
         source.loop.outputs += [make(source.loop.post) for make in outputs]

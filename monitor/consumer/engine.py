@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from monitor.config import Settings
 from monitor.consumer.device import Placement, find_device
+from monitor.consumer.diagnoses.calibration import Calibration
+from monitor.consumer.diagnoses.invalid import invalid_frame
 from monitor.consumer.measuring import measure
 from monitor.consumer.stream import StreamState
 from monitor.consumer.tally import Tally
@@ -19,8 +21,9 @@ from monitor.window import shrink
 class Engine:
     """Measures each window alone, so that a reading never depends on what shared its batch."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, calibration: Calibration | None = None) -> None:
+        """Streams that `calibration` knows are held against its normals, and learn none."""
+        self.settings, self._calibration = settings, calibration
         self.placement = Placement(find_device(settings.device))
         self.recorder: Recorder | None = None
         """Is given each frame, or a keyframe in its place."""
@@ -70,7 +73,7 @@ class Engine:
             # Frames sent before we joined were not ours to lose.
             sent = self._joined_at.get(frame.producer)
             first = frame.seq if sent is None else min(frame.seq, sent.get(frame.stream, 0))
-            self._streams[frame.key] = StreamState(self.settings, first)
+            self._streams[frame.key] = StreamState(self.settings, frame, first, self._calibration)
         return self._streams[frame.key]
 
     def _resume(self, keyframe: Keyframe) -> None:
@@ -119,7 +122,7 @@ class Engine:
             return stream.admit(frame)
         seekable, held = recorder.needs_keyframe(frame.key), stream.requests.get(frame.request)
         due = seekable or (held and held.needs_keyframe)
-        state = stream.snapshot(frame.request) if due else None
+        state = stream.snapshot(frame.request, seekable) if due else None
         try:
             whole = stream.admit(frame)
         except InputError:
@@ -138,18 +141,16 @@ class Engine:
             measurement = self.placement.run(
                 lambda device: measure(frame, self.settings.method, device), notes.append
             )
+            records = stream.read(frame, measurement)
         except Exception as error:  # One frame must not end the watch, and recording, of all runs.
             return _refuse(stream, frame, f"{type(error).__name__}: {error}")
         events = [Event(**frame.stamp(), kind="out_of_memory", message=note) for note in notes]
-        return [*stream.read(frame, measurement), *events]
+        return [*records, *events]
 
 
 def _refuse(stream: StreamState, frame: Frame, cause: str) -> list[Record]:
     """One event for a streak of invalid frames: a diverged model sends nothing else."""
-    if not stream.refuse(frame):
-        return []
-    message = f"cycle {frame.cycle} was not measured: {cause}"
-    return [Event(**frame.stamp(), kind="invalid_frame", message=message, severity="error")]
+    return [invalid_frame(frame, cause)] if stream.refuse(frame) else []
 
 
 def is_unread_frame(item: object) -> TypeGuard[Event]:

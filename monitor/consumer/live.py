@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from monitor.config import Settings
+from monitor.consumer.diagnoses.calibration import Calibration
 from monitor.consumer.engine import Engine
 from monitor.consumer.loop import Loop
 from monitor.recording.write.recorder import Recorder
@@ -23,10 +24,12 @@ _MOST_WAITING = 4096
 class LiveSource(Source):
     """Give its `loop` the outputs and recorder that are wanted, and then `start` it."""
 
-    def __init__(self, settings: Settings, *, detail: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, *, detail: bool = False, calibration: Calibration | None = None
+    ) -> None:
         """With `detail`, polled readings keep their details."""
         super().__init__(settings)
-        self.loop = Loop(Engine(settings), self._queue)
+        self.loop = Loop(Engine(settings, calibration), self._queue)
         self.ran_out = False
         """It finished because `until` said so, and not because it was closed."""
         self._detail = detail

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from monitor.config import Settings
+from monitor.consumer.diagnoses.diagnostician import RequestHistory
 from monitor.consumer.explaining import HeadHistory, binding_tokens
 from monitor.consumer.measuring import Measurement
-from monitor.consumer.smoothing import Smoother
+from monitor.consumer.noise import Noise
+from monitor.consumer.smoothing import Smoother, independent_lag
+from monitor.consumer.state import dump, load
 from monitor.consumer.tally import Tally
 from monitor.records import Frame, Level, Reading, Transition
 from monitor.window import Assembler
@@ -25,6 +27,7 @@ class RequestProgress(Struct):
     """Since its last frame the stream has lost one, which may have been this request's."""
     smoother: Smoother | None = None
     warming: bool = False
+    history: RequestHistory = field(default_factory=RequestHistory)
 
 
 class RequestState:
@@ -32,7 +35,7 @@ class RequestState:
 
     def __init__(self, settings: Settings, snapshot: dict[str, Any] | None = None) -> None:
         self._settings = settings
-        self.progress = msgspec.convert(snapshot or {}, RequestProgress)
+        self.progress = load(snapshot or {}, RequestProgress)
         self._heads = HeadHistory(settings.levels.hold, snapshot and snapshot["heads"])
         self.assembler = Assembler()
         self.needs_keyframe = False
@@ -41,7 +44,7 @@ class RequestState:
         """Its last frame was invalid, and an event has said so."""
 
     def snapshot(self) -> dict[str, Any]:
-        return {**msgspec.to_builtins(self.progress), "heads": self._heads.state()}
+        return {**dump(self.progress), "heads": self._heads.state()}
 
     def advance(self, frame: Frame) -> None:
         """Move on to `frame`, and note whether any of this request's was lost before it."""
@@ -51,20 +54,24 @@ class RequestState:
         progress.seq, progress.cycle, progress.unsure = frame.seq, frame.cycle, False
 
     def read(
-        self, frame: Frame, measurement: Measurement, tally: Tally
+        self, frame: Frame, measurement: Measurement, tally: Tally, noise: Noise
     ) -> tuple[Reading, Transition | None]:
         """The reading of a measured frame, and any change of level that it brings."""
         state, settings = self.progress, self._settings
-        phi = measurement.fields["phi"]
-        warming = frame.growing and any(block.size < frame.window for block in frame.blocks)
+        phi, warming = measurement.fields["phi"], frame.warming
+        lag = independent_lag(settings.smoothing, frame.window * frame.growing)
         # Φ of a filling window says nothing about the full one, so smoothing starts afresh.
         if state.smoother is None or (state.warming and not warming):
             state.smoother = Smoother.start(phi, frame.time, frame.cycle, settings.levels)
             before = state.smoother.level
             self._heads = HeadHistory(settings.levels.hold)
+            if not warming:
+                state.smoother.noise = noise.inherited(lag, frame.growing)
         else:
             before = state.smoother.level
-            state.smoother.add(phi, frame.time, frame.cycle, settings.smoothing, settings.levels)
+            state.smoother.add(phi, frame.time, frame.cycle, settings.smoothing)
+            state.smoother.judge(settings.levels, lag, None if warming else noise)
+        band_low, band_high = state.smoother.band or (None, None)
         reading = Reading(
             **frame.stamp(),
             **measurement.fields,
@@ -73,6 +80,8 @@ class RequestState:
             dphi_dt=state.smoother.per_second,
             dphi_dcycle=state.smoother.per_cycle,
             level=state.smoother.level,
+            band_low=band_low,
+            band_high=band_high,
             warming=warming,
             gap=state.gap,
             dropped=tally.dropped,

@@ -1,20 +1,21 @@
 """All that a consumer remembers of one stream: its open requests, and what they share."""
 
-import math
 from typing import Any
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from monitor.config import Settings
-from monitor.consumer.collapse import CollapseWatch
+from monitor.consumer.diagnoses.calibration import Calibration
+from monitor.consumer.diagnoses.diagnostician import Diagnostician
 from monitor.consumer.measuring import Measurement, check
+from monitor.consumer.noise import Noise
 from monitor.consumer.request import RequestState
+from monitor.consumer.state import dump, load
 from monitor.consumer.tally import Tally
 from monitor.errors import InputError
 from monitor.lru import remember
-from monitor.records import Event, Frame, Keyframe, Reading, Record
+from monitor.records import Frame, Keyframe, Record
 from monitor.window import most_requests
 
 
@@ -22,15 +23,21 @@ class _Shared(Struct):
     """What describes the model or the connection, and so outlives any one request."""
 
     tally: Tally
-    collapse: CollapseWatch = msgspec.field(default_factory=CollapseWatch)
+    generated_noise: Noise = field(default_factory=Noise)
+    whole_noise: Noise = field(default_factory=Noise)
+    diagnostician: Diagnostician | None = None
 
 
 class StreamState:
     """Takes a stream's frames in order, and turns their measurements into records."""
 
-    def __init__(self, settings: Settings, first_seq: int) -> None:
-        self._settings = settings
-        self._shared = _Shared(Tally(first_seq))
+    def __init__(
+        self, settings: Settings, first: Frame, first_seq: int, calibration: Calibration | None
+    ) -> None:
+        self._settings, self._calibration = settings, calibration
+        self._shared = _Shared(
+            Tally(first_seq), diagnostician=Diagnostician.start(first, calibration)
+        )
         self.requests: dict[str | None, RequestState] = {}
         """The one that has been silent longest comes first."""
         self.crowded = False
@@ -40,13 +47,17 @@ class StreamState:
     def tally(self) -> Tally:
         return self._shared.tally
 
-    def snapshot(self, request: str | None) -> dict[str, Any]:
-        """The state for a keyframe. With the window, it is all that the next reading needs."""
+    def snapshot(self, request: str | None, seekable: bool) -> dict[str, Any]:
+        """The state for a keyframe. With the window, it is all that the next reading needs.
+
+        The stream's normal is large, so only a keyframe at which measuring can start holds it.
+        """
         own = self.requests.get(request) or RequestState(self._settings)
-        return {**msgspec.to_builtins(self._shared), **own.snapshot()}
+        shared = self._shared if seekable else replace(self._shared, diagnostician=None)
+        return {**dump(shared), **own.snapshot()}
 
     def restore_shared(self, keyframe: Keyframe) -> None:
-        self._shared = msgspec.convert(keyframe.state, _Shared)
+        self._shared = load(keyframe.state, _Shared)
 
     def restore_request(self, keyframe: Keyframe) -> None:
         """Take up a request from its keyframe, unless it has been measured here already."""
@@ -92,18 +103,16 @@ class StreamState:
         return first
 
     def read(self, frame: Frame, measurement: Measurement) -> list[Record]:
-        """The reading of a measured frame, then any transition and event that it brings."""
-        reading, transition = self.requests[frame.request].read(frame, measurement, self.tally)
-        records: list[Record] = [reading, transition] if transition else [reading]
-        settled = not reading.warming and reading.tokens > 1
-        if settled and self._shared.collapse.add(1 - measurement.fields["determinism"]):
-            records.append(self._collapse(reading, measurement))
-        return records
-
-    def _collapse(self, reading: Reading, measurement: Measurement) -> Event:
-        usual = self._shared.collapse.baseline * math.log2(reading.tokens)
-        message = (
-            f"attention has collapsed: its entropy is {measurement.fields['entropy']:.2f} bits, "
-            f"against {usual:.2f} over the recent cycles"
+        """The reading of a measured frame, then any transition and events that it brings."""
+        shared, request = self._shared, self.requests[frame.request]
+        if shared.diagnostician is None or not shared.diagnostician.fits(frame):
+            shared.diagnostician = Diagnostician.start(frame, self._calibration)
+        per_head = measurement.detail.per_head
+        found = shared.diagnostician.examine(frame, per_head, request.progress.history)
+        measurement = Measurement(
+            measurement.fields | found.fields,
+            replace(measurement.detail, per_head=per_head | found.per_head),
         )
-        return Event(**reading.stamp(), kind="collapse", message=message, severity="error")
+        noise = shared.generated_noise if frame.growing else shared.whole_noise
+        reading, transition = request.read(frame, measurement, self.tally, noise)
+        return [reading, *([transition] if transition else []), *found.events]

@@ -1,4 +1,4 @@
-"""Sets the level thresholds from a normal run's own spread."""
+"""Takes the level thresholds, and what heads normally do, from a good run's recording."""
 
 import math
 import os
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.config import DECODER_WINDOW, ENCODER_WINDOW, Settings, with_overrides
+from monitor.consumer.diagnoses.calibration import Calibration, learn_normals
 from monitor.errors import RecordingError
 from monitor.recording.read.recording import Recording
 from monitor.records import Reading, StreamKey
@@ -46,6 +47,12 @@ def calibrate(path: str | os.PathLike[str], settings: Settings) -> Settings:
     return with_overrides(
         settings, {f"levels.{name}": round(value, 3) for name, value in thresholds.items()}
     )
+
+
+def normals(path: str | os.PathLike[str], settings: Settings) -> Calibration:
+    """What the heads normally do in each stream of the run in `path` that has enough maps."""
+    streams = (run.stored_frames(key) for run in Recording([path]).runs for key in run.extents)
+    return tuple(each for frames in streams for each in learn_normals(frames, settings.window))
 
 
 def _check_comparable(baseline: Recording, settings: Settings) -> None:

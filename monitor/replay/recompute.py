@@ -7,6 +7,8 @@ from typing import TypeGuard
 from msgspec.structs import replace
 
 from monitor.config import Settings
+from monitor.consumer.diagnoses.calibration import Calibration
+from monitor.consumer.diagnoses.diagnostician import KINDS
 from monitor.consumer.engine import Engine, is_unread_frame
 from monitor.recording.format import codec
 from monitor.recording.format.codec import Stored, Topic
@@ -32,7 +34,7 @@ from monitor.replay.settings import measures_alike, settings_for
 from monitor.replay.source import BATCH, RecordedSource, starts_at
 
 _KEPT = codec.FRAMES | codec.RECORDS - {Topic.READINGS, Topic.TRANSITIONS}
-_REMADE = "collapse", "invalid_frame", "out_of_memory"
+_REMADE = *KINDS, "out_of_memory"
 """The kinds of event that come of measuring."""
 
 
@@ -50,13 +52,14 @@ class RecomputeSource(RecordedSource):
         changes: Mapping[str, object],
         start: int | None = None,
         detail: bool = False,
+        calibration: Calibration | None = None,
     ) -> None:
         recording.require_maps()
         self._settings = {run: settings_for(run, local, changes) for run in recording.runs}
         super().__init__(recording, self._settings[recording.runs[0]])
         starts, self._closing = starts_at(recording, start), threading.Event()
         runs = [
-            (since, _Measurer(run, self._settings[run]).records(since, self._closing))
+            (since, _Measurer(run, self._settings[run], calibration).records(since, self._closing))
             for run, since in starts.items()
         ]
         self._total = sum(run.count(codec.FRAMES, since) for run, since in starts.items())
@@ -139,10 +142,14 @@ class RecomputeSource(RecordedSource):
 class _Measurer:
     """Takes one run through the engine that measured it live."""
 
-    def __init__(self, run: RecordedRun, settings: Settings) -> None:
+    def __init__(
+        self, run: RecordedRun, settings: Settings, calibration: Calibration | None
+    ) -> None:
         self._run, self._settings = run, settings
-        self._unchanged = all(measures_alike(part.settings, settings) for part in run.parts)
-        self._plain = Engine(settings)  # Refuses a missing device before anything is shown.
+        alike = all(measures_alike(part.settings, settings) for part in run.parts)
+        self._unchanged = alike and calibration is None
+        # This refuses a missing device before anything is shown.
+        self._plain = Engine(settings, calibration)
         self._engines: dict[StreamKey, Engine] = {}
         self._next_seq: dict[StreamKey, int] = {}
         self._gaps = Gaps()

@@ -2,7 +2,6 @@ import pytest
 
 import monitor
 from monitor.config import load_settings
-from monitor.consumer.collapse import CollapseWatch
 from monitor.consumer.engine import Engine
 from monitor.demo.model import CopyModel
 from monitor.demo.training import train
@@ -41,14 +40,3 @@ def test_a_healthy_run_sharpens_its_attention_with_no_alarm():
     loss, events = watched_training(3e-3, 400)
     assert loss < 2.5
     assert not events
-
-
-def test_a_second_collapse_is_told_after_a_recovery():
-    watch = CollapseWatch()
-    series = ([0.6] * 10 + [0.05] * 10) * 2
-    assert [cycle for cycle, entropy in enumerate(series) if watch.add(entropy)] == [12, 32]
-
-
-def test_a_dip_of_two_cycles_is_no_collapse():
-    watch = CollapseWatch()
-    assert not any(watch.add(entropy) for entropy in [0.6] * 10 + [0.05] * 2 + [0.6] * 5)

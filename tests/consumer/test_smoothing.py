@@ -9,7 +9,8 @@ def smoothed(values, kind="ema", alpha=0.5, interval=0.1):
     smoother = Smoother.start(values[0], 0.0, 0, Levels())
     yield smoother.ema, smoother.per_second, smoother.level
     for cycle, value in enumerate(values[1:], 1):
-        smoother.add(value, cycle * interval, cycle, Smoothing(kind=kind, alpha=alpha), Levels())
+        smoother.add(value, cycle * interval, cycle, Smoothing(kind=kind, alpha=alpha))
+        smoother.judge(Levels(), 4, None)
         yield smoother.ema, smoother.per_second, smoother.level
 
 

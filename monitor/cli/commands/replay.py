@@ -12,7 +12,7 @@ from monitor.cli.options import POSITIVE, Options, launching, measuring, parse, 
 from monitor.cli.session import present, stopping_on_signals
 from monitor.config import describe, resolve
 from monitor.recording import Recording
-from monitor.replay.calibrate import calibrate
+from monitor.replay.calibrate import calibrate, normals
 from monitor.replay.settings import is_measuring, settings_for
 from monitor.replay.source import ReplaySource
 from monitor.source import Source
@@ -96,16 +96,18 @@ def _recomputed(
     values, (_, origins) = describe(options.settings), resolve(config, options.overrides)
     changes = {key: values[key] for key in origins if is_measuring(key)}
     settings = settings_for(recording.runs[0], options.settings, changes)
+    calibration = None
     if options.calibrate:
         values = describe(calibrate(options.calibrate, settings))
         changes |= {key: value for key, value in values.items() if key.startswith("levels.")}
+        calibration = normals(options.calibrate, settings)
     # Last, so that a refusal does not wait for torch to load.
     import torch
 
     from monitor.replay.recompute import RecomputeSource
 
     torch.set_num_threads(settings.threads)
-    return RecomputeSource(recording, options.settings, changes, start, options.detail)
+    return RecomputeSource(recording, options.settings, changes, start, options.detail, calibration)
 
 
 def _publish(

@@ -221,6 +221,7 @@ class Part:
 
     def _settings_of(self, manifest: Manifest) -> Settings:
         known = {key: manifest.settings.get(key) for key in codec.stored_settings(Settings())}
+        known["levels.noise"] = known["levels.noise"] or 0  # A file that lacks it had no band.
         try:
             return with_overrides(Settings(), known)
         except ConfigError as error:

@@ -149,6 +149,7 @@ class Recorder:
             self._until_split = max(0, self._until_split - 1)
         elif item.seekable:
             self._until_keyframe[key] = 0
+            self._until_split = max(1, self._until_split)  # Its state alone may fill a small part.
         else:  # Otherwise small parts would hold nothing but each request's keyframe.
             self._until_split += KEYFRAME_EVERY // 8
         if key in self._until_keyframe:

@@ -1,0 +1,1 @@
+"""Finds what has changed inside the model, and where. `diagnostician.py` ties it together."""
