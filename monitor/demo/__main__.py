@@ -18,7 +18,7 @@ def run_training(job: Job) -> None:
     print("Loading torch", flush=True)
     import torch
 
-    from monitor.demo.model import ALPHABET, HEADS, CopyModel
+    from monitor.demo.model import ALPHABET, GROWTH, HEADS, CopyModel
     from monitor.demo.training import train
 
     torch.set_num_threads(1)  # More only slow a model this small, and the monitor needs a core.
@@ -33,7 +33,7 @@ def run_training(job: Job) -> None:
             if step + 1 == job.fault_at:
                 layer, head = len(model.layers) - 1, (job.seed + 2) % HEADS
                 model.break_head(layer, head)
-                said = f"broke L{layer}.H{head} on purpose: its queries are now zero"
+                said = f"broke L{layer}.H{head} on purpose: its scores now grow {GROWTH:.0%} a step"
                 print(f"step {step + 1:>4}  {said}", flush=True)
             pace()
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 TRAINING_STEPS = 480
 FAULT_STEPS = 800
-"""Midway through these, the model has learned to copy and the monitor what is normal."""
+"""Midway through these, the model has learned to copy and has settled."""
 TOKENS_PAST_WINDOW = 256
 PROMPT = "The most surprising thing about the human brain is"
 

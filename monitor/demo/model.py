@@ -9,6 +9,7 @@ from torch.nn import functional as F
 SYMBOLS = 48
 TOKENS = 64
 HEADS = 4
+GROWTH = 0.1
 ALPHABET = tuple(ascii_letters[:SYMBOLS])
 """The text that stands for each symbol."""
 
@@ -60,10 +61,14 @@ class CopyModel(nn.Module):
         return logits
 
     def break_head(self, layer: int, head: int) -> None:
-        """Set one head's queries to zero from now on, so that it reads all keys alike."""
+        """From now on, one head's scores grow by `GROWTH` in every call, up to a thousandfold."""
         attention = self.layers[layer]
         assert isinstance(attention, AttentionLayer)
         width = attention.qkv.in_features // attention.heads
-        kept = torch.ones(attention.qkv.out_features)
-        kept[head * width : (head + 1) * width] = 0
-        attention.qkv.register_forward_hook(lambda module, inputs, output: output * kept)
+        gains = torch.ones(attention.qkv.out_features)
+
+        def scale_queries(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
+            gains[head * width : (head + 1) * width].mul_(1 + GROWTH).clamp_(max=1000)
+            return output * gains.clone()
+
+        attention.qkv.register_forward_hook(scale_queries)

@@ -26,6 +26,16 @@ def test_the_demo_learns_and_climbs_through_all_four_levels():
     assert readings[-1]["scalars"]["loss"] < 2
 
 
+def test_the_monitor_finds_the_head_that_the_demo_breaks(tmp_path):
+    log = tmp_path / "alerts"
+    done = cli("demo", "--fault", "--lossless", "--steps", 120, "--on-event", f"cat >> {log}")
+    assert "step   60  broke L1.H2" in done.stderr
+    assert [mark["cycle"] for mark in json_lines(done.stdout, "mark")] == [60]
+    [found] = [each for each in json_lines(log.read_text()) if each["kind"] == "logit_growth"]
+    assert (found["layer"], found["heads"][0]["head"]) == (1, 2)
+    assert 60 < found["step"] < 120
+
+
 def test_a_model_generates_token_by_token_past_a_full_window(tmp_path):
     words = Tokenizer(models.WordLevel({word: i for i, word in enumerate("?abcdefg")}, "?"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -55,6 +65,7 @@ def test_a_model_that_cannot_be_loaded_is_an_error_without_a_traceback(tmp_path)
         (["--model", "any", "--prompt", " "], "the prompt is empty"),
         (["--model", "any", "--prompt", "caf\udce9"], "not text"),
         (["--model", "any"], "pip install '.[hf]'"),
+        (["--model", "any", "--fault"], "leave out --model"),
         (["--steps", "0"], "--steps"),
     ],
 )
