@@ -33,7 +33,7 @@ def run_training(job: Job) -> None:
             if step + 1 == job.fault_at:
                 layer, head = len(model.layers) - 1, (job.seed + 2) % HEADS
                 model.break_head(layer, head)
-                said = f"broke L{layer}.H{head} on purpose: its scores now grow {GROWTH:.0%} a step"
+                said = f"broke L{layer}.H{head} on purpose: scores +{GROWTH:.0%} a step"
                 print(f"step {step + 1:>4}  {said}", flush=True)
             pace()
 

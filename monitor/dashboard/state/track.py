@@ -89,7 +89,7 @@ class Track:
 
     @property
     def series(self) -> list[Series]:
-        names = sorted(self.scalars, key=lambda name: name != SURPRISAL)
+        names = sorted(self.scalars, key=lambda name: (name != SURPRISAL, name != "loss"))
         logged = [Series(name, logged=True) for name in names]
         return logged + [Series(name, logged=False) for name in self.measures]
 
