@@ -1,5 +1,6 @@
 """Flags that several commands share. A command gathers them in `**flags` for `parse`."""
 
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,6 +30,19 @@ class _Positive(click.ParamType[float]):
         return number
 
 
+class _Size(click.ParamType[int]):
+    """Bytes, from a number of MB or a number with its unit."""
+
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(r"(\d{1,12}\.?\d*|\.\d+) ?(?:([kmgt])(?:(i?)b)?)?", str(value).lower())
+        if not found:
+            self.fail(f"{value} is not a size such as 500MB or 20GB", param, ctx)
+        power = 1 + "kmgt".index(found[2] or "m")
+        return round(float(found[1]) * float(1024 if found[3] else 1000) ** power)
+
+
 POSITIVE = _Positive()
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -47,6 +61,7 @@ class Options:
     record: Path | None = None
     record_readings_only: bool = False
     split: float | None = None
+    max_size: int | None = None
     force: bool = False
 
 
@@ -94,6 +109,12 @@ consuming = _group(
     _switch("--record-readings-only", help="Leave the attention maps out of the recording."),
     click.option(
         "--split", type=POSITIVE, metavar="MB", help="Start a new recording file at this size."
+    ),
+    click.option(
+        "--max-size",
+        type=_Size(),
+        help="The most that the recording may take, such as 500MB. "
+        "By default 10GB, or a quarter of the free space if that is less.",
     ),
     _switch("--force", help="Overwrite an existing recording."),
     *(click.option(kind.flag, metavar=kind.metavar, help=kind.help) for kind in OUTPUTS),

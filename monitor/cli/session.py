@@ -150,10 +150,13 @@ def _equip(loop: "Loop", options: Options) -> None:
             force=options.force,
             readings_only=options.record_readings_only,
             split_bytes=None if options.split is None else int(options.split * 1e6),
+            max_bytes=options.max_size,
             emit=loop.post,
         )
     elif options.record_readings_only or options.split or options.force:
         raise ConfigError("--record-readings-only, --split and --force need --record FILE")
+    elif options.max_size is not None:
+        raise ConfigError("--max-size needs --record FILE")
     if not options.as_json:
         loop.recent = Recent(settings.window)
     loop.outputs.append(SlowMeasures(loop.post))

@@ -182,7 +182,8 @@ class _Measurer:
         # The engine takes from a keyframe only the state that it lacks.
         records = self._engines.get(key, self._plain).step(item if self._unchanged else frame)
         if records and isinstance(reading := records[0], Reading):
-            lost = resumes and key in self._next_seq and any(p.damaged for p in self._run.parts)
+            incomplete = self._run.is_thinned or any(part.damaged for part in self._run.parts)
+            lost = resumes and key in self._next_seq and incomplete
             records[0] = self._gaps.mark(reading, resumes=broken or lost)
             self._next_seq[key] = frame.seq + 1
         return records

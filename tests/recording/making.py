@@ -59,17 +59,26 @@ def training(steps=20, seed=0, **fields):
         yield Scalars(**frame.stamp(), step=10 * step, values={"loss": 1 / (1 + step)})
 
 
-def record(path, messages, settings=SETTINGS, *, engine=None, skip=(), **options):
-    """Measure and record `messages`. Returns the live records."""
+def record(path, messages, settings=SETTINGS, *, engine=None, skip=(), told=None, **options):
+    """Measure and record `messages`. Returns the live records.
+
+    The recorder must raise no event, unless there is a list for those that it has `told`.
+    """
     engine, events, live = engine or Engine(settings), [], []
     engine.recorder = Recorder(path, settings, emit=events.append, **options)
     for message in messages:
         for each in engine.step(message, skip=message.cycle in skip):
             engine.recorder.write(each)
             live.append(each)
+        while events and told is not None:
+            told.append(events.pop(0))
+            engine.recorder.write(told[-1])
     engine.recorder.close()
     engine.recorder = None
-    assert events == []
+    if told is None:
+        assert events == []
+    else:
+        told += events
     return live
 
 

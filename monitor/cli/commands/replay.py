@@ -93,6 +93,8 @@ def _recomputed(
     recording: Recording, options: Options, config: Path | None, start: int | None
 ) -> Source:
     recording.require_maps()
+    if any(run.is_thinned for run in recording.runs):
+        opening.tell("some maps were left out to save the disk; only the others are measured again")
     values, (_, origins) = describe(options.settings), resolve(config, options.overrides)
     changes = {key: values[key] for key in origins if is_measuring(key)}
     settings = settings_for(recording.runs[0], options.settings, changes)

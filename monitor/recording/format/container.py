@@ -53,16 +53,16 @@ class ContainerWriter:
         self._channels = serialise(*(channels := list(channels)))
         self._counts = Counter({channel.id: 0 for channel in channels})
         self._attachments = bytearray()
-        self._attached = self._chunks = self._first_time = self._last_time = 0
+        self._attached = self._spooled = self._chunks = self._first_time = self._last_time = 0
         self._compressor = zstandard.ZstdCompressor(level=1)
         spool.seek(0)
         spool.truncate()
         self._append(MAGIC + serialise(mcap.Header(PROFILE, PROFILE)))
 
     def add_chunk(self, messages: Sequence[Message]) -> int:
-        """Write `messages`, which are in order of time, and return the chunk's offset."""
+        """Write `messages`, and return the chunk's offset."""
         data, places = self._lay_out(messages)
-        first, last = messages[0].time, messages[-1].time
+        first, last = min(each.time for each in messages), max(each.time for each in messages)
         chunk = mcap.Chunk(
             compression="zstd",
             data=self._compressor.compress(data),
@@ -88,12 +88,17 @@ class ContainerWriter:
             message_index_offsets=indexes,
             message_index_length=self.size - end,
         )
-        self._spool.write(serialise(entry))
+        self._spooled += self._spool.write(serialise(entry))
         self._counts.update(message.channel for message in messages)
         self._first_time = min(self._first_time or first, first)
         self._last_time = max(self._last_time, last)
         self._chunks += 1
         return offset
+
+    @property
+    def summary_size(self) -> int:
+        """The part of the summary that grows with the file."""
+        return self._spooled + len(self._attachments)
 
     def attach(self, name: str, data: bytes) -> None:
         time, kind = self._last_time, "application/json"

@@ -2,8 +2,9 @@
 
 import heapq
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
+from itertools import pairwise
 from operator import itemgetter
 from pathlib import Path
 
@@ -43,12 +44,12 @@ class Part:
         self.path = path
         self._location, self._tell = path.absolute(), tell
         with self._open() as container:
-            manifest = self._identify(container)
+            manifest = _identify(path, container)
             survey = Survey(container, progress)
             self.size = container.size
         self._pages, self._label = survey.pages, ""
         manifest = manifest or survey.manifest or self._assumed_manifest()
-        self._check_version(manifest.format)
+        _check_version(path, manifest.format)
         self.manifest, self.settings = manifest, self._settings_of(manifest)
         self.finished = survey.finished
         self.damaged: set[int] = set()
@@ -100,6 +101,18 @@ class Part:
                 stamp = codec.stamp_of(item)
                 if first <= stamp.cycle <= last and stamp.key == key:
                     yield time, item
+
+    def size_of(self, topics: Collection[int]) -> int:
+        """The bytes of the chunks that hold `topics`, which are of one lane."""
+        total = 0
+        for number, page in enumerate(self._pages):
+            tracks = {index for index, track in enumerate(page.tracks) if track.channel in topics}
+            chunks = (
+                {row.offset: row.track in tracks for row in self._rows(number)} if tracks else {}
+            )
+            spans = pairwise([*sorted(chunks), page.stop])
+            total += sum(stop - start for start, stop in spans if chunks[start])
+        return total
 
     def verify(self, progress: Progress) -> None:
         """Check every chunk against its CRC."""
@@ -178,31 +191,8 @@ class Part:
             )
         self.damaged.add(offset)
 
-    @contextmanager
-    def _open(self) -> Iterator[Container]:
-        try:
-            if self._location.exists() and not self._location.is_file():
-                raise RecordingError(f"{self.path} is not a regular file, so it cannot be replayed")
-            with self._location.open("rb", buffering=0) as file:
-                yield Container(file)
-        except OSError as error:
-            raise RecordingError(f"cannot read {self.path}: {error.strerror}") from None
-
-    def _identify(self, container: Container) -> Manifest | None:
-        """The first chunk's manifest. Refuses a foreign file without reading through it."""
-        head = container.read(0, _HEAD_BYTES)
-        if not head:
-            raise RecordingError(f"{self.path} is empty")
-        first = next(container.chunks(0, _HEAD_BYTES), None)
-        if not (MAGIC.startswith(head[: len(MAGIC)]) or first or container.data_end()):
-            raise RecordingError(f"{self.path} is not a phi-monitor recording, nor any MCAP file")
-        if head.startswith(MAGIC) and _names_another_profile(head):
-            raise RecordingError(f"{self.path} is an MCAP file, but not a phi-monitor recording")
-        for channel, _, data in messages(first[1] if first else b""):
-            if channel == Topic.SETTINGS and (versioned := parse(data, _Versioned)):
-                self._check_version(versioned.format)
-                return parse(data, Manifest)
-        return None
+    def _open(self) -> AbstractContextManager[Container]:
+        return _opened(self._location, self.path)
 
     def _assumed_manifest(self) -> Manifest:
         if not any(self.tracks):
@@ -211,13 +201,6 @@ class Part:
             )
         self._tell(f"{self.path} has lost its settings; the defaults are assumed")
         return Manifest(format=codec.VERSION, id=str(self._location))
-
-    def _check_version(self, version: int) -> None:
-        if version > codec.VERSION:
-            raise RecordingError(
-                f"{self.path} is in recording format {version}, which is newer than this "
-                f"phi-monitor reads ({codec.VERSION}); upgrade phi-monitor"
-            )
 
     def _settings_of(self, manifest: Manifest) -> Settings:
         known = {key: manifest.settings.get(key) for key in codec.stored_settings(Settings())}
@@ -228,6 +211,51 @@ class Part:
             raise RecordingError(
                 f"{self.path} holds settings that are not valid: {error}"
             ) from None
+
+
+def peek_manifest(path: Path) -> Manifest | None:
+    """A file's manifest, without reading its index. None if it is not a readable recording."""
+    try:
+        with _opened(path, path) as container:
+            return _identify(path, container)
+    except RecordingError:
+        return None
+
+
+@contextmanager
+def _opened(location: Path, name: Path) -> Iterator[Container]:
+    try:
+        if location.exists() and not location.is_file():
+            raise RecordingError(f"{name} is not a regular file, so it cannot be replayed")
+        with location.open("rb", buffering=0) as file:
+            yield Container(file)
+    except OSError as error:
+        raise RecordingError(f"cannot read {name}: {error.strerror}") from None
+
+
+def _identify(path: Path, container: Container) -> Manifest | None:
+    """The first chunk's manifest. Refuses a foreign file without reading through it."""
+    head = container.read(0, _HEAD_BYTES)
+    if not head:
+        raise RecordingError(f"{path} is empty")
+    first = next(container.chunks(0, _HEAD_BYTES), None)
+    if not (MAGIC.startswith(head[: len(MAGIC)]) or first or container.data_end()):
+        raise RecordingError(f"{path} is not a phi-monitor recording, nor any MCAP file")
+    if head.startswith(MAGIC) and _names_another_profile(head):
+        raise RecordingError(f"{path} is an MCAP file, but not a phi-monitor recording")
+    for channel, _, data in messages(first[1] if first else b""):
+        if channel == Topic.SETTINGS and (versioned := parse(data, _Versioned)):
+            _check_version(path, versioned.format)
+            return parse(data, Manifest)
+    return None
+
+
+def _check_version(path: Path, version: int) -> None:
+    if version > codec.VERSION:
+        raise RecordingError(
+            f"{path} is in recording format {version}, which is newer than this "
+            f"phi-monitor reads ({codec.VERSION}); upgrade phi-monitor"
+        )
 
 
 def _names_another_profile(head: bytes) -> bool:

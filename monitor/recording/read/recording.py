@@ -174,7 +174,7 @@ class Recording:
         whose = "" if request is None else f" in request {request!r}"
         raise RecordingError(
             f"{self.name} has no maps of cycle {cycle}{whose}: it holds cycles {first} to {last}, "
-            "less any that were not captured or are damaged"
+            "less any that were not captured, were left out to save the disk or are damaged"
         )
 
     def maps(

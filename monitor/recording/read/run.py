@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
 from itertools import chain, islice, pairwise
 from operator import itemgetter
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from monitor.recording.read.part import Part, Timed
 from monitor.records import (
     Block,
     Detail,
+    Event,
     Frame,
     Keyframe,
     Mark,
@@ -72,6 +74,12 @@ class RecordedRun:
     def longest(self) -> StreamKey | None:
         """The stream with the most readings, whose cycles stand for the run's."""
         return max(self.extents, key=lambda key: self.extents[key].readings, default=None)
+
+    @cached_property
+    def is_thinned(self) -> bool:
+        """Whether maps were left out to save the disk."""
+        events = (item for _, item in self.items({Topic.EVENTS}) if isinstance(item, Event))
+        return any(event.kind == "recording_thinned" for event in events)
 
     def relabel(self, label: str) -> None:
         for part in self.parts:

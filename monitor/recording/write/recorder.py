@@ -1,42 +1,42 @@
 """Records a run. The caller only encodes; a thread compresses, writes and syncs."""
 
-import glob
 import os
-import tempfile
 import threading
 import time
 import uuid
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from monitor.config import Settings
 from monitor.errors import MonitorError, RecordingError
 from monitor.recording.format import codec
 from monitor.recording.format.codec import Details, Manifest, Stored
-from monitor.recording.format.container import Message
-from monitor.recording.read.part import Part
-from monitor.recording.write.files import (
-    ChunkEntry,
-    check_free_to_write,
-    check_room,
-    is_being_written,
-    part_path,
+from monitor.recording.write.allowance import (
+    LEAST_BYTES,
+    Allowance,
+    Keeping,
+    Plan,
+    Usage,
+    size_text,
 )
-from monitor.recording.write.writer_thread import NEXT_PART, WriterThread
+from monitor.recording.write.destination import Destination
+from monitor.recording.write.files import ChunkEntry
+from monitor.recording.write.thinning import Thinner, group_length
+from monitor.recording.write.writer_thread import NEXT_PART, WriterThread, cost_of
 from monitor.records import (
     Estimates,
     Event,
     Frame,
     Keyframe,
+    Mark,
     Reading,
     Record,
+    Severity,
     Stamped,
     Status,
     StreamKey,
+    Transition,
 )
 from monitor.source import RecordingState
 
@@ -50,6 +50,7 @@ class Recorder:
 
     A bad path raises `RecordingError` at once. A later fault, such as a full disk, stops the
     recording and goes to `emit`. No file is touched until there is a cycle to put in it.
+    All the files together stay within `max_bytes`, or else within the default of `Allowance`.
     """
 
     def __init__(
@@ -60,17 +61,24 @@ class Recorder:
         force: bool = False,
         readings_only: bool = False,
         split_bytes: int | None = None,
+        max_bytes: int | None = None,
         emit: Callable[[Event], None],
     ) -> None:
-        path = _checked(Path(path), force, splitting=split_bytes is not None)
+        if max_bytes is not None and max_bytes < LEAST_BYTES:
+            raise RecordingError(f"--max-size must be at least {size_text(LEAST_BYTES)}")
+        destination = Destination(Path(path), force=force, splitting=split_bytes is not None)
         manifest = Manifest(
             format=codec.VERSION,
             id=uuid.uuid4().hex,
             readings_only=readings_only,
             settings=codec.stored_settings(settings),
         )
-        self._readings_only, self._split_bytes, self._emit = readings_only, split_bytes, emit
+        self._split_bytes, self._emit = split_bytes, emit
         self._lock = threading.Lock()
+        self._allowance = Allowance(destination.free, destination.used.total, max_bytes)
+        self._most = Keeping.HEADS if readings_only else Keeping.ALL_MAPS
+        self._plan, self._peak = Plan(self._most), Usage()
+        self._thinners = defaultdict[StreamKey, Thinner](Thinner)
         self._until_keyframe: dict[StreamKey, int] = {}
         self._until_split = 0
         self._early: deque[Stamped] | None = deque(maxlen=_MOST_EARLY)
@@ -78,7 +86,13 @@ class Recorder:
         self._epoch = time.time_ns() - time.monotonic_ns()
         self._time = 0
         self._shedding = self._split_next = False
-        self._writer = WriterThread(path, manifest, force, _later_parts(path), self._stopped)
+        self._untold: list[tuple[str, str, Severity]] = []
+        if max_bytes and max_bytes > (bound := self._allowance.bound):
+            message = (
+                f"the disk has no room for --max-size; the recording may take {size_text(bound)}"
+            )
+            self._untold.append(("recording_limited", message, "warning"))
+        self._writer = WriterThread(destination, manifest, self._allowance, self._event, emit)
 
     @property
     def state(self) -> RecordingState | None:
@@ -87,7 +101,7 @@ class Recorder:
 
     def needs_keyframe(self, key: StreamKey) -> bool:
         """Whether this stream's next frame should be written as a seekable `Keyframe`."""
-        if self._readings_only or self.state is None:
+        if not self._keeps_maps or self.state is None:
             return False
         self._split_next = self._is_full()
         return self._split_next or self._until_keyframe.get(key, 0) <= 0
@@ -97,30 +111,56 @@ class Recorder:
         is_frame = isinstance(item, Frame | Keyframe)
         if isinstance(item, Status) and item.state == "ended":
             self._forget(item.run)
-        if isinstance(item, Status) or self.state is None or (is_frame and self._readings_only):
+        if isinstance(item, Status) or self.state is None or (is_frame and not self._keeps_maps):
             return
         with self._lock:
             was_shedding, self._latest = self._shedding, codec.stamp_of(item)
             if self._writer.has_room(is_frame, wait=not was_shedding):
                 self._shedding = was_shedding and not self._writer.has_room(True, wait=False)
                 self._take(item)
+                self._replan()
             else:
                 self._shedding = True
                 self._until_keyframe.pop(self._latest.key, None)
-            began_shedding = self._shedding and not was_shedding
-        if began_shedding:
-            message = (
-                "the disk is not keeping up; the recording has a gap in its maps until it does"
-            )
-            self._emit(self._event("recording_behind", message))
+            if self._shedding and not was_shedding:
+                message = (
+                    "the disk is not keeping up; the recording has a gap in its maps until it does"
+                )
+                self._untold.append(("recording_behind", message, "warning"))
+            untold, self._untold = self._untold, []
+        for each in untold:
+            self._emit(self._event(*each))
 
     def close(self) -> None:
         """Write what is waiting and finish the file."""
+        with self._lock:
+            self._keep_last_maps(list(self._thinners))
         self._writer.close()
+
+    @property
+    def _keeps_maps(self) -> bool:
+        return self._plan.keeping >= Keeping.SOME_MAPS
 
     def _forget(self, run: str) -> None:
         with self._lock:
             self._until_keyframe = {k: n for k, n in self._until_keyframe.items() if k.run != run}
+            self._keep_last_maps([key for key in self._thinners if key.run == run])
+
+    def _keep_last_maps(self, keys: list[StreamKey]) -> None:
+        for key in keys:
+            self._put(self._thinners.pop(key).keep_surroundings())
+
+    def _replan(self) -> None:
+        # Sizes shrink a little as they are compressed, which must not undo a change of plan.
+        self._peak = Usage(*map(max, self._peak, self._writer.usage()))
+        plan = min(self._allowance.plan(self._peak), Plan(self._most))
+        if plan.keeping != self._plan.keeping:
+            self._until_keyframe.clear()
+            self._thinners.clear()
+            message = self._allowance.explain(plan.keeping, self._peak.total)
+            is_less = plan.keeping < self._plan.keeping
+            self._untold.append(("recording_thinned", message, "warning" if is_less else "info"))
+        self._plan = plan
 
     def _take(self, item: Stored) -> None:
         if self._early is not None:
@@ -130,94 +170,83 @@ class Recorder:
                 return
             early, self._early = self._early, None
             for record in early:
-                self._put(record)
+                self._put(self._encoded(record))
         elif self._starts_a_part(item):
             self._writer.put(NEXT_PART)
             self._split_next = False
             self._until_keyframe.clear()
         if isinstance(item, Frame | Keyframe):
+            self._put(self._chosen(item))
             self._count(item)
-        elif isinstance(item, Reading) and item.detail is not None:
-            self._put(Details(**item.stamp(), detail=item.detail))
+            return
+        if isinstance(item, Reading) and item.detail is not None:
+            if self._plan.keeping >= Keeping.HEADS:
+                self._put(self._encoded(Details(**item.stamp(), detail=item.detail)))
             item = item.brief()
-        self._put(item)
+        elif isinstance(item, Transition | Event | Mark) and item.stream and self._plan.one_in > 1:
+            self._put(self._thinners[item.key].keep_surroundings())
+        self._put(self._encoded(item))
 
     def _count(self, item: Frame | Keyframe) -> None:
         """Bring the next keyframe and the next split one frame nearer, or put them off."""
-        key = codec.stamp_of(item).key
+        frame = item.frame if isinstance(item, Keyframe) else item
         if isinstance(item, Frame):
             self._until_split = max(0, self._until_split - 1)
         elif item.seekable:
-            self._until_keyframe[key] = 0
-            self._until_split = max(1, self._until_split)  # Its state alone may fill a small part.
+            self._until_keyframe[frame.key] = 0
+            self._until_split = max(1, self._until_split)  # It alone may fill a small part.
         else:  # Otherwise small parts would hold nothing but each request's keyframe.
             self._until_split += KEYFRAME_EVERY // 8
-        if key in self._until_keyframe:
-            self._until_keyframe[key] += KEYFRAME_EVERY * isinstance(item, Keyframe) - 1
+        if frame.key in self._until_keyframe:
+            every = group_length(frame) if self._plan.one_in > 1 else KEYFRAME_EVERY
+            self._until_keyframe[frame.key] += every * isinstance(item, Keyframe) - 1
 
-    def _put(self, item: Stored) -> None:
-        stamp = codec.stamp_of(item)
-        try:
-            topic, parts = codec.encode(item)
-        except (MonitorError, UnicodeError):
-            return  # The wire would refuse it too, so no reader could take it back out.
+    def _chosen(self, item: Frame | Keyframe) -> list[ChunkEntry]:
+        """The frames that are to be written now that `item` has come."""
+        entries = self._encoded(item)
+        if self._plan.one_in == 1:
+            return entries
+        key = codec.stamp_of(item).key
+        thinner = self._thinners[key]
+        # An invalid frame cannot be a keyframe, and a diverged model sends no others.
+        is_due = self._until_keyframe.get(key, 0) <= 0
+        starts = is_due or (isinstance(item, Keyframe) and item.seekable)
+        return (thinner.start_group(self._plan.one_in) if starts else []) + thinner.add(entries)
+
+    def _encoded(self, item: Stored) -> list[ChunkEntry]:
         # No two messages share a time, so sorting by it restores the order across lanes.
         self._time = max(self._time + 1, self._epoch + time.monotonic_ns())
-        message = Message(int(topic), stamp.cycle & 0xFFFFFFFF, self._time, parts)
-        self._writer.put(ChunkEntry(message, stamp.key, stamp.cycle))
+        try:
+            return [ChunkEntry.of(item, self._time)]
+        except (MonitorError, UnicodeError):
+            return []  # The wire would refuse it too, so no reader could take it back out.
+
+    def _put(self, entries: Iterable[ChunkEntry]) -> None:
+        for entry in entries:
+            if self._allowance.fits(self._writer.usage().total + cost_of(entry)):
+                self._writer.put(entry)
+            elif entry.message.channel in codec.FRAMES | codec.DETAILS:
+                self._give_up_on(entry)
+                return
+            else:
+                bound = size_text(self._allowance.bound)
+                self._writer.stop(f"it has reached its bound of {bound} (--max-size)")
+
+    def _give_up_on(self, entry: ChunkEntry) -> None:
+        """Keep no more of a kind of message that is too large for all the room that is left."""
+        is_frame = entry.message.channel in codec.FRAMES
+        self._most = min(self._most, Keeping.HEADS if is_frame else Keeping.READINGS)
 
     def _starts_a_part(self, item: Stored) -> bool:
         """A part starts with a cycle, and only once its caller has been asked for a keyframe."""
-        if self._readings_only:
+        if not self._keeps_maps:
             return isinstance(item, Reading) and self._is_full()
         return self._split_next and isinstance(item, Frame | Keyframe)
 
     def _is_full(self) -> bool:
-        if self._split_bytes is None or self._until_split:
+        if self._split_bytes is None or (self._until_split and self._keeps_maps):
             return False
         return self._writer.expected_size >= self._split_bytes
 
-    def _stopped(self, cause: str) -> None:
-        message = f"recording stopped: {cause}. Measuring goes on."
-        self._emit(replace(self._event("recording_stopped", message), severity="error"))
-
-    def _event(self, kind: str, message: str) -> Event:
-        return Event(**self._latest.run_stamp(), kind=kind, message=message)
-
-
-def _checked(path: Path, force: bool, splitting: bool) -> Path:
-    """`path`, absolute and past any link, if a recording can go there."""
-    try:
-        check_free_to_write(path, force)
-        path = path.resolve()
-        tempfile.TemporaryFile(dir=path.parent).close()
-        check_room(path.parent)
-        if splitting:
-            with suppress(FileNotFoundError):
-                part_path(path, 2).stat()  # Raises if the longer name is too long.
-            for part in _numbered(path):
-                check_free_to_write(part, force)
-    except OSError as error:
-        raise RecordingError(f"cannot record to {path}: {error.strerror}") from None
-    return path
-
-
-def _numbered(path: Path) -> list[Path]:
-    """The files that are named like further parts of `path`."""
-    pattern = f"{glob.escape(path.stem)}.{'[0-9]' * 4}{glob.escape(path.suffix)}"
-    return sorted(path.parent.glob(pattern))
-
-
-def _later_parts(path: Path) -> list[Path]:
-    """The rest of the recording that starts in `path`, which would replay with its successor."""
-    numbered = _numbered(path)
-    if not numbered or (recording := _id_of(path)) is None:
-        return []
-    return [part for part in numbered if _id_of(part) == recording and not is_being_written(part)]
-
-
-def _id_of(path: Path) -> str | None:
-    try:
-        return Part(path, lambda problem: None, lambda share: None).manifest.id
-    except RecordingError:
-        return None
+    def _event(self, kind: str, message: str, severity: Severity = "warning") -> Event:
+        return Event(**self._latest.run_stamp(), kind=kind, message=message, severity=severity)

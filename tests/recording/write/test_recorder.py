@@ -141,6 +141,51 @@ def test_force_replaces_every_part_of_a_recording_and_no_other_file(path, start,
     assert set(path.parent.iterdir()) == {path, other}
 
 
+def test_force_spares_the_finished_parts_of_a_recording_that_goes_on(path, start):
+    recorder = start(split_bytes=1000, readings_only=True)
+    for cycle in range(60):
+        recorder.write(make_reading(cycle))
+    wait_for(lambda: path.with_name("run.0003.mcap").exists())
+    for name in path, path.with_name("run.0002.mcap"):
+        with pytest.raises(RecordingError, match="another monitor"):
+            Recorder(name, SETTINGS, force=True, emit=print)
+
+
+def test_force_spares_a_recording_that_began_while_it_waited_for_a_cycle(path, start, events):
+    late, early = start(force=True), start(split_bytes=1000, readings_only=True)
+    for cycle in range(60):
+        early.write(make_reading(cycle))
+    wait_for(lambda: path.with_name("run.0003.mcap").exists())
+    late.write(make_reading())
+    assert "another monitor" in wait_for(lambda: events)[0].message
+    early.close()
+    assert len(list(monitor.open(*path.parent.iterdir()).readings())) == 60
+
+
+@pytest.mark.parametrize("closed_at_once", [False, True])
+def test_deleting_a_file_in_progress_stops_the_recording(path, start, events, closed_at_once):
+    recorder = start()
+    recorder.write(make_reading())
+    wait_for(path.exists)
+    path.unlink()
+    if closed_at_once:
+        recorder.close()
+    (event,) = wait_for(lambda: events)
+    assert (event.kind, event.severity, recorder.state) == ("recording_stopped", "error", None)
+    assert f"{path} was deleted while it was being written" in event.message
+
+
+def test_a_file_that_is_moved_goes_on_under_its_new_name(path, start, events):
+    recorder = start()
+    recorder.write(make_reading())
+    wait_for(path.exists)
+    moved = path.rename(path.with_name("kept.mcap"))
+    wait_for(lambda: events)
+    recorder.write(make_reading(1))
+    recorder.close()
+    assert ([event.kind for event in events], cycles(moved)) == (["recording_moved"], [0, 1])
+
+
 def test_a_file_that_appears_meanwhile_is_not_replaced(path, start, events):
     recorder = start()
     path.write_text("precious")
