@@ -19,7 +19,9 @@ from monitor.records import Detail
 from monitor.signals import SIGNALS
 
 _GUTTER = 4
-_LEAST_DEVIATIONS = 3.0
+_TITLE_CELLS = 13
+"""What the title takes besides the measure's name, and the legend's ramp and numbers."""
+_LEAST_DEVIATIONS = 6.0
 """The least top of a scale in σ, so that noise alone leaves the heatmap dark."""
 
 
@@ -80,7 +82,9 @@ class Heatmap(Pane):
         if tight:
             name = [look.cell(name[0], min(name[0].cell_length, max(3, width - 24)))]
             return [self.title(width, "Heads", name, facts[0]), *rows]
-        legend = heat.legend(look, f"{low:.3g}", f"{top:.3g}", min(8, width // 6))
+        ends = f"{low:.3g}", f"{top:.3g}"
+        spare = width - name[0].cell_length - len("".join(ends)) - _TITLE_CELLS
+        legend = heat.legend(look, *ends, min(8, width // 6, max(3, spare)))
         numbers = [look.gap(_GUTTER), *self._head_numbers(grid, selected[1])]
         return [self.title(width, "Heads", name, legend), numbers, *rows, look.joined(facts, width)]
 
