@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 handles: list["Handle"] = []
 """The attachments of this process that are open."""
+_inherited: list["Watcher"] = []
+"""Kept, so that a forked child never frees the pinned memory of copies that were under way."""
 
 
 class Handle:
@@ -50,7 +52,7 @@ class Handle:
         """Put numbers on the cycle that has just ended. Tensors need no `.item()`."""
         if self._watcher:
             self._watcher.end_open_cycles()
-            self._watcher.session.log({"step": step, **scalars})
+            self._watcher.progress.log({"step": step, **scalars})
 
     def close(self) -> None:
         """Stop watching, and tell the monitors that the run has ended."""
@@ -166,6 +168,7 @@ def _after_fork() -> None:
             handle._watcher = None
             handles.remove(handle)
             watcher.detach()
+            _inherited.append(watcher)
 
 
 os.register_at_fork(after_in_child=_after_fork)

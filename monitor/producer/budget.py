@@ -20,6 +20,8 @@ _SETTLING = 1.0
 """Seconds before the overhead is reported, since the first cycles pay for setting up."""
 _BURST = 2
 """The shortest burst, in windows. The first only fills the window, and gives no reading."""
+_MOST_IN_A_ROW = 3
+"""The training steps that savings can pay for."""
 _RESERVE = 1 / 3
 """The part of the budget that is left for capture, whatever the costs that thinning cannot save."""
 
@@ -39,11 +41,12 @@ class Budget:
         self._then, self._credit, self._streak = now, _SAVINGS, 0
         self._owed = self._fixed = 0.0
 
-    def allows(self, now: float, window: int) -> bool:
+    def allows(self, now: float, window: int, *, evenly: bool = False) -> bool:
         """Whether to capture the next cycle.
 
         `window` is how many cycles in a row one window needs, if each brings only a new row.
         Those go in bursts, on credit, since every step left out is a hole in the next windows.
+        `evenly` keeps savings from being spent on a run of cycles, and a famine following it.
         """
         self._rate = self._share or (_DEFAULT_SHARE_GENERATING if window else DEFAULT_SHARE)
         # Each burst wastes a window, so one is saved up for.
@@ -51,6 +54,8 @@ class Budget:
         if not self._streak and self._credit + self._rate * (now - self._then) <= needed:
             return False  # Most cycles of a fast model end here, for whom settling is too slow.
         self._settle(now)
+        if evenly and (cost := self._costs[-1]):
+            self._credit = min(self._credit, _MOST_IN_A_ROW * cost)
         allowed = self._credit > needed
         if window and self._streak:
             allowed = self._streak < _BURST * window or self._credit > -self._rate * _REST

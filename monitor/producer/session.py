@@ -21,7 +21,7 @@ from monitor.producer.budget import Budget
 from monitor.producer.channel import Channel, stream_prefix
 from monitor.producer.requests import Request
 from monitor.producer.streams import CallSeries, CallSnapshot, StreamCounter
-from monitor.producer.transfer import DeliveryQueue, PendingCopy
+from monitor.producer.transfer import DeliveryQueue, PendingCopy, is_capturing_graph
 from monitor.records import Block, Frame, RequestEnd, Scalars
 
 _DRAIN_SECONDS = 0.2
@@ -77,7 +77,8 @@ class Session:
         self._streams: dict[str, StreamCounter] = {}
         self._request_numbers = count(1)
         self._watched = self._thinned = False
-        self._latest: CallSeries | None = None
+        self.latest: CallSeries | None = None
+        """Where logged numbers go: the last series called, passing over any with no attention."""
         self._step: int | None = None
 
     def begin(self, series: CallSeries) -> CallSnapshot | None:
@@ -118,15 +119,15 @@ class Session:
         """A call has returned."""
         series.calls += 1
         series.missed += not captured
-        if series.attends or not (self._latest and self._latest.attends):
-            self._latest = series
+        if series.attends or not (self.latest and self.latest.attends):
+            self.latest = series
         if not self._watched:
             return
         if series.attends and (sender := self.channel.sender):
             sender.calls += 1
             if not captured:
                 self.budget.count(False)
-        if self.probe:
+        if self.probe and not is_capturing_graph():
             place = _latest_cycles(series, series.calls, series.calls - series.sent)[0]
             self.probe.after_cycle(*place, self._step)
 
@@ -139,7 +140,12 @@ class Session:
         if isinstance(numbers.get("step"), int):
             self._step = numbers["step"]
         has_room = not self._deliveries.full or self.settings.lossless
-        if self.channel.watched and (series := series or self._latest) and has_room:
+        if (
+            self.channel.watched
+            and (series := series or self.latest)
+            and has_room
+            and not is_capturing_graph()
+        ):
             self.guard(self._post_scalars, series, numbers, optional=False)
 
     def guard(self, work: Callable[..., object], *args: Any, optional: bool = True) -> None:
@@ -175,7 +181,9 @@ class Session:
         self.channel.close()
 
     def _can_afford(self, series: CallSeries) -> bool:
-        allowed = not self._budgeted or self.budget.allows(time.perf_counter(), series.window)
+        allowed = not self._budgeted or self.budget.allows(
+            time.perf_counter(), series.window, evenly=series.training
+        )
         if self.settings.lossless and self._deliveries.full:
             self._deliveries.drain()
         return self.settings.lossless or (allowed and not self._deliveries.full)
@@ -291,8 +299,15 @@ def _latest_cycles(series: CallSeries, calls: int, missed: int) -> list[tuple[st
 def _snapshot(numbers: Mapping[str, Any], copy: PendingCopy) -> dict[str, Any]:
     """`numbers`, with each tensor's present value in its place, free of its graph."""
     return {
-        name: (copy.add(value.detach().clone()) if value.numel() == 1 else ())
-        if hasattr(value, "detach")
-        else value
+        name: _present_value(value, copy) if hasattr(value, "detach") else value
         for name, value in numbers.items()
     }
+
+
+def _present_value(tensor: Any, copy: PendingCopy) -> Any:
+    """What is no single number becomes an empty tuple, and is refused with the other such."""
+    if hasattr(tensor, "to_local"):  # A DTensor. Adding up its parts would need a collective.
+        if not all(placement.is_replicate() for placement in tensor.placements):
+            return ()
+        tensor = tensor.to_local()
+    return copy.add(tensor.detach().clone()) if tensor.numel() == 1 else ()

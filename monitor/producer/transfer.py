@@ -20,6 +20,12 @@ def _side_stream(device: Any) -> Any:
     return sys.modules["torch"].cuda.Stream(device)
 
 
+def is_capturing_graph() -> bool:
+    """Whether this thread is recording a CUDA graph, which any work of ours would join."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
 class PendingCopy:
     """Tensors that are on their way from a GPU to pinned memory."""
 
@@ -27,6 +33,7 @@ class PendingCopy:
         self.nbytes = 0
         self.arrivals: list[Any] = []
         """A CUDA event for each."""
+        self._pinned: list[Any] = []
 
     def add(self, value: Any) -> Any:
         """`value`, or for a CUDA tensor a CPU tensor that will hold it once it has arrived."""
@@ -39,7 +46,16 @@ class PendingCopy:
             self.arrivals.append(side.record_event(cuda.Event(blocking=True)))
         value.record_stream(side)
         self.nbytes += value.nbytes
+        self._pinned.append(copy)
         return copy
+
+    def wait(self) -> None:
+        """The tensors then leave pinned memory, which a forked worker would abort on freeing."""
+        for arrival in self.arrivals:
+            arrival.synchronize()
+        while self._pinned:
+            with sys.modules["torch"].inference_mode():
+                (copy := self._pinned.pop()).set_(copy.clone())
 
 
 class DeliveryQueue:
@@ -87,8 +103,7 @@ class DeliveryQueue:
         while job := self._waiting.get():
             copy, deliver = job
             try:
-                for arrival in copy.arrivals:
-                    arrival.synchronize()
+                copy.wait()
                 with self._delivering:
                     deliver()
             except RuntimeError:

@@ -24,6 +24,9 @@ _FINGERPRINT = 8
 _IMPRECISE = 1000.0
 """Past this log-sum-exp, float32 rounds a score by more than a weight may be off."""
 
+_MOST_AT_ONCE = 1 << 21
+"""The floats in one temporary tensor, so that a long context takes none of the host's memory."""
+
 _MASKED = -9000.0
 """Masks hold -inf, the least float, -1e9 or -10,000, to which a position bias may be added."""
 
@@ -209,15 +212,27 @@ class Fused(Attention):
 
     def _from_all_keys(self, sample: int, span: Span) -> Tensor:
         """Without the kernel's own sum, a row's weights depend on every key."""
-        logits = self._logits(sample, span, slice(0, self.key.shape[2]))
+        keys, features = self.key.shape[2:]
+        rows = len(span.rows) if isinstance(span.rows, Tensor) else span.rows.stop - span.rows.start
+        size = max(1, _MOST_AT_ONCE // max(self.heads * rows, self.key.shape[1] * features))
+        tops, totals = [], []
+        for start in range(0, keys, size):
+            logits = self._logits(sample, span, slice(start, min(start + size, keys)))
+            tops.append(logits.amax(2, keepdim=True).clamp_(min=torch.finfo(logits.dtype).min))
+            totals.append((logits - tops[-1]).exp_().sum(2, keepdim=True))
         if self._sinks is not None:
-            sinks = self._sinks.float()[:, None, None].expand(-1, logits.shape[1], 1)
-            logits = torch.cat([logits, sinks], 2)
-        weights = logits.sub_(top := logits.amax(2, keepdim=True)).exp_()
-        window = torch.cat([weights[:, :, span.first], weights[:, :, span.keys]], 2)
-        total = weights.sum(2, keepdim=True)
+            tops.append(self._sinks.float()[:, None, None].expand_as(tops[0]))
+            totals.append(torch.ones_like(totals[0]))
+        top, total = tops[0], totals[0]
+        if len(tops) > 1:
+            top = (each := torch.cat(tops, 2)).amax(2, keepdim=True)
+            total = (torch.cat(totals, 2) * (each - top).exp_()).sum(2, keepdim=True)
         self._own_lse[sample] = top + total.log()
-        return window.div_(total)
+        if keys <= size:  # Very large scores would be rounded differently a second time.
+            window = torch.cat([logits[:, :, span.first], logits[:, :, span.keys]], 2)
+        else:
+            window = self._logits(sample, span, span.first, span.keys)
+        return window.sub_(top).exp_().div_(total)
 
     def _logits(self, sample: int, span: Span, *columns: Index) -> Tensor:
         query, all_keys = self._query[sample, :, span.rows].float(), self.key[sample]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from monitor.producer.sources.pytorch import calls
+from monitor.producer.callstack import frames
 
 
 class Generation(NamedTuple):
@@ -21,7 +21,7 @@ class Generation(NamedTuple):
 
 def current_generation() -> Generation:
     """No argument of the model tells of beams or of finished rows, so this reads the loop."""
-    for frame in calls.frames():
+    for frame in frames():
         name = frame.f_code.co_name
         if name == "_beam_search":
             own = frame.f_locals

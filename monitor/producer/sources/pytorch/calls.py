@@ -18,6 +18,7 @@ from msgspec import Struct
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
+from monitor.producer.callstack import frames
 from monitor.producer.sources.pytorch import private
 from monitor.producer.sources.pytorch.attention import Attention
 from monitor.producer.sources.pytorch.private import (
@@ -94,14 +95,6 @@ class _ThreadState(threading.local):
 thread = _ThreadState()
 watchers: list[CallWatcher] = []
 """The first to claim a module gets its calls."""
-
-
-def frames(innermost: FrameType | None = None) -> Iterator[FrameType]:
-    """A Python stack, by default the caller's, innermost first."""
-    frame: FrameType | None = innermost or sys._getframe(1)
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 def is_inside(frame: FrameType) -> bool:

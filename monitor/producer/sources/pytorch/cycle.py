@@ -6,11 +6,19 @@ from collections.abc import Sequence
 from itertools import chain, groupby, takewhile
 from typing import Any
 
-from torch import Tensor
+from torch import OutOfMemoryError, Tensor
 from torch.nn import Module
 
 from monitor.producer.session import Session
-from monitor.producer.sources.pytorch import caches, calls, decode, private, self_attention, spans
+from monitor.producer.sources.pytorch import (
+    caches,
+    calls,
+    decode,
+    diagnostics,
+    private,
+    self_attention,
+    spans,
+)
 from monitor.producer.sources.pytorch.attention import Attention, Fused, UnreadableError, readable
 from monitor.producer.sources.pytorch.calls import KernelCall, ModuleCall
 from monitor.producer.sources.pytorch.decode import DecodePlan, PlannedLayer
@@ -19,6 +27,7 @@ from monitor.producer.sources.pytorch.layout import Layout, Site, ancestors
 from monitor.producer.sources.pytorch.self_attention import LayerInfo
 from monitor.producer.sources.pytorch.sequences import SHARED_CACHE
 from monitor.producer.sources.pytorch.stack import Stack, StackInfo
+from monitor.producer.transfer import is_capturing_graph
 
 _REPEATED = (
     "runs more than once in one call of the model, and only its first pass is shown; to see each, "
@@ -62,6 +71,10 @@ class Cycle:
         """Filled in as layers prove fit for the fast route."""
         self.ran_empty = False
         """Attention ran on a batch of no sequences."""
+        self.abandoned: str | None = None
+        """Why nothing of this cycle can be shown."""
+        self.first_layers: list[tuple[Module, int]] = []
+        """Each stack's, with its number of heads."""
         self._layout, self._knowledge, self._session = layout, knowledge, session
         self.planned = dict(plan)
         self._deferred: list[tuple[PlannedLayer, KernelCall]] = []
@@ -126,7 +139,11 @@ class Cycle:
         return self._knowledge[container]
 
     def _read(self, kernel: KernelCall) -> None:
-        if private.in_backward():
+        if private.in_backward() or self.abandoned:
+            return
+        # Inductor checks that its pool holds only the graph's outputs, even as it warms up.
+        if is_capturing_graph() or any(map(private.runs_cuda_graphs, calls.inner_frames())):
+            self.abandoned = diagnostics.CUDA_GRAPH
             return
         running = (call for call in calls.running() if self._layout.site(call.module))
         call = next(running, self.outer[0])
@@ -146,6 +163,8 @@ class Cycle:
                     attention, call, named=site.attention, alone=not self.noted
                 )
                 self._add(site._replace(cross=not own), own or attention, call, kernel)
+        except OutOfMemoryError:
+            self.abandoned = diagnostics.OUT_OF_MEMORY
         except UnreadableError as error:
             self._seen.add(site.name)
             if not site.cross:
@@ -157,9 +176,9 @@ class Cycle:
         Compiled code and PyTorch's fast paths run attention modules without calling them.
         """
         if inner := self._inner_sites(module):
-            frames = list(calls.inner_frames())
-            by_hand = sum(frame.f_code.co_name == "forward" for frame in frames) == 1
-            if not by_hand or _is_torch_own(module) or any(map(private.is_dynamo, frames)):
+            stack = list(calls.inner_frames())
+            by_hand = sum(frame.f_code.co_name == "forward" for frame in stack) == 1
+            if not by_hand or _is_torch_own(module) or any(map(private.is_dynamo, stack)):
                 return inner[self._visits[module] % len(inner)], True
         site = self._layout.site(module)
         assert site
@@ -229,6 +248,8 @@ class Cycle:
         if inputs.images and not attention.batch % inputs.images:
             windows = attention.batch // inputs.images
         stack = Stack(attention, info, causal, inputs, self._session.settings, windows)
+        if call and info.causal is None:
+            self.first_layers.append((call.module, attention.heads))
         stack.direction, self.stacks[key] = direction, stack
         return stack
 

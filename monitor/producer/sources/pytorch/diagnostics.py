@@ -4,19 +4,20 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-import torch
 from torch.nn import Module
 
 from monitor.labels import layer_numbers
+from monitor.producer.callstack import frames
 from monitor.producer.channel import Channel
 from monitor.producer.sources.pytorch import backends, calls, private, threads
+from monitor.producer.transfer import is_capturing_graph
 
 _PATIENCE = 3.0
 """Seconds to wait before speaking, where a model with attention may yet run."""
 
 _NUMBER = re.compile(r"\b\d+\b")
 
-_CAPTURING_GRAPH = (
+CUDA_GRAPH = (
     "attention inside a CUDA graph cannot be seen, since a replay runs no kernel wrapper; "
     'run the model without one (in torch.compile, a mode other than "reduce-overhead")'
 )
@@ -24,7 +25,12 @@ AMBIGUOUS = (
     "a compiled model ran only some of its stacks, and compiled code does not say which; "
     "compile each layer (layer.compile()) in place of the whole model"
 )
+OUT_OF_MEMORY = "cycles for which the GPU has no memory to spare are passed over"
 _MAPPED = "a model under torch.func.vmap cannot be seen; those calls are passed over"
+_SPLIT = (
+    "the model's heads are split among ranks, as by tensor parallelism, so each rank's readings "
+    "are of its own heads alone and are not the whole model's Φ; `ranks: all` shows every part"
+)
 _REPLICA = "nn.DataParallel copies the model on every call; use DistributedDataParallel"
 _OUTSIDE = (
     "attention ran outside any call of a module, as it does in a compiled function; "
@@ -48,6 +54,10 @@ class Diagnostics:
     def tell(self, why: str) -> None:
         self._channel.tell("no_attention", why)
 
+    def is_plain_call(self) -> bool:
+        """Whether the model is being run for its values, and our tensors would disturb nothing."""
+        return not (private.is_tracing() or private.under_vmap() or is_capturing_graph())
+
     def cannot_see(self, module: Module) -> bool:
         """Whether this call must be passed over. Where that loses attention, the user is told."""
         if private.is_tracing():
@@ -56,8 +66,8 @@ class Diagnostics:
             self.tell(_MAPPED)
         elif private.is_replica(module):
             self.tell(_REPLICA)
-        elif torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            self.tell(_CAPTURING_GRAPH)
+        elif is_capturing_graph():
+            self.tell(CUDA_GRAPH)
         else:
             return False
         return True
@@ -76,11 +86,22 @@ class Diagnostics:
         else:
             self._channel.tell("no_attention", f"no self-attention can be read: {text}", about=text)
 
+    def check_split(self, module: Module, heads: int) -> None:
+        """Say if the layer `module`, which showed so many heads, has others on other ranks."""
+        declared = getattr(vars(module).get("config"), "num_attention_heads", None)
+        parts = (
+            part for weight in module.parameters() for part in getattr(weight, "placements", ())
+        )
+        if any(part.is_shard() for part in parts) or (
+            isinstance(declared, int) and declared > heads and not declared % heads
+        ):
+            self._channel.tell("partial_model", _SPLIT)
+
     def saw_nothing(
         self, module: Module, *, compiled: bool, has_attention: bool, sure: bool
     ) -> None:
         """A call of `module` showed no attention, and no layer of it gave a reason."""
-        if self._channel.has_told("no_attention") or any(map(private.is_exporting, calls.frames())):
+        if self._channel.has_told("no_attention") or any(map(private.is_exporting, frames())):
             return
         if has_attention or (sure and not self.saw_attention):
             self.tell(_explain(module, compiled, has_attention))

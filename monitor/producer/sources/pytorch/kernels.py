@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from monitor.producer.callstack import frames
 from monitor.producer.sources.pytorch import calls, private, readers, threads
 from monitor.producer.sources.pytorch.private import BELOW_WRAPPERS, Op, outside_dynamo
 
@@ -56,7 +57,7 @@ class Wrappers:
                 return
             # A signal handler may have been called from inside a call or a wrapper.
             code = self._wrappers[private.SOFTMAX].__code__
-            if calls.thread.noted is not None or any(f.f_code is code for f in calls.frames()):
+            if calls.thread.noted is not None or any(f.f_code is code for f in frames()):
                 return
             if not threads.others_wait():
                 self._refused = time.monotonic()

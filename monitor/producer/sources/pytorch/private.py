@@ -106,6 +106,11 @@ def is_dynamo(frame: FrameType) -> bool:
     return is_wrapper and frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
 
 
+def runs_cuda_graphs(frame: FrameType) -> bool:
+    """Whether `frame` is Inductor's, warming up or recording a graph in its own memory pool."""
+    return frame.f_globals.get("__name__") == "torch._inductor.cudagraph_trees"
+
+
 def is_exporting(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__") == "torch.export._trace"
 

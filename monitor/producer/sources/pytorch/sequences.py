@@ -81,10 +81,19 @@ class Sequences:
                 self._session.finish(batch.request)
 
     def new_rows(
-        self, stack: StackWindows, owners: Owners, call: CallSnapshot, label: Labeller
+        self,
+        stack: StackWindows,
+        owners: Owners,
+        call: CallSnapshot,
+        label: Labeller,
+        *,
+        evaluating: bool,
     ) -> NewRows:
+        """`evaluating` says that the program trains, though not in this call."""
         answer = spans.UNCLEAR if stack.direction is None else int(stack.direction)
         causal = stack.info.causal = stack.causal if answer == spans.UNCLEAR else bool(answer)
+        if evaluating:  # The plain name is kept for training, even if that comes second.
+            self._stream(stack.info, causal, True)
         stream = self._stream(stack.info, causal, call.series.training)
         rows = NewRows(
             stream=stream,

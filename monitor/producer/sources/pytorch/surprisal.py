@@ -31,7 +31,7 @@ class Logits(NamedTuple):
         return predicted.gather(1, targets)[:, 0].neg_()
 
     def _log_probabilities(self, scores: Tensor) -> Tensor:
-        result = scores.log_softmax(-1, dtype=torch.float32)
+        result = scores.float().log_softmax(-1)
         if self.named:
             return result
         least, most = scores.aminmax()

@@ -4,6 +4,7 @@ import sys
 import threading
 from types import FrameType
 
+from monitor.producer.callstack import frames
 from monitor.producer.sources.pytorch import calls, private
 
 _WAITS = {
@@ -23,7 +24,7 @@ def _others() -> list[FrameType]:
 def in_compiled_function() -> bool:
     """Whether any is running code from `torch.compile` that no module's call has led to."""
     for innermost in _others():
-        stack = list(calls.frames(innermost))[::-1]
+        stack = list(frames(innermost))[::-1]
         entries = (f for f in stack if private.is_dynamo(f) or f.f_code is private.ENTRY_CODE)
         first = next(entries, None)
         if first and private.is_dynamo(first) and not any(map(private.is_compiling, stack)):

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+from torch import OutOfMemoryError
 from torch.nn import Module
 from torch.utils.data import get_worker_info
 
+from monitor.producer.channel import stream_prefix
 from monitor.producer.session import Session
 from monitor.producer.sources.pytorch import backends, caches, calls, diagnostics, private
 from monitor.producer.sources.pytorch.calls import ModuleCall
@@ -25,6 +27,7 @@ from monitor.producer.sources.pytorch.stack import Stack
 from monitor.producer.sources.pytorch.surprisal import LogitsFinder
 from monitor.producer.streams import CallSeries, CallSnapshot
 from monitor.producer.tokens import Groups, Labeller, TokenDecoder, find_decoder
+from monitor.producer.training.progress import TrainingProgress
 from monitor.producer.transfer import PendingCopy
 
 _UPKEEP_SECONDS = 0.5
@@ -76,6 +79,8 @@ class _OpenCycle:
     call: CallSnapshot | None = None
     capture: Cycle | None = None
     compiled: bool = False
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Those that it was given by name."""
     layers: set[int] = field(default_factory=set)
 
 
@@ -98,6 +103,7 @@ class Watcher:
         self._plans = weakref.WeakKeyDictionary()
         self._open: dict[tuple[int, CallSeries], _OpenCycle] = {}
         """By thread, the cycles whose remaining layers have yet to be called."""
+        self.progress = TrainingProgress(session)
         self._sequences = Sequences(session)
         self._diagnostics = diagnostics.Diagnostics(session.channel, self._announce)
         self._cost, self._wrappers_needed_until = WrapperCost(), math.inf
@@ -148,6 +154,7 @@ class Watcher:
 
     def detach(self) -> None:
         calls.watchers.remove(self)
+        self.progress.close()
 
     def close(self) -> None:
         self.detach()
@@ -217,6 +224,7 @@ class Watcher:
         if cycle is None or id(module) in cycle.layers:
             self._sequences.finish_orphans()
             cycle = _OpenCycle(watched, series, self.session.begin(series), compiled=compiled)
+            cycle.arguments = call.kwargs
             if cycle.call and not self._diagnostics.cannot_see(module):
                 if watched.label is None:  # This happens once, so it is kept out of the budget.
                     watched.prepare()
@@ -249,23 +257,58 @@ class Watcher:
 
     def _end(self, cycle: _OpenCycle, output: Any) -> None:
         session, captured = self.session, cycle.capture is not None
+        numbers: dict[str, Any] = {}
+        session.guard(self._follow_training, cycle, output, numbers, optional=captured)
         if captured:
-            session.guard(private.unobserved, self._report, cycle, output)
+            evaluating = self.progress.is_evaluating
+            session.guard(private.unobserved, self._report, cycle, output, numbers, evaluating)
             self._wrappers_needed_until = min(self._wrappers_needed_until, wrappers.calls + _LULL)
         seconds = self._cost.collect()
         if session.channel.watched:
             session.budget.spend(seconds, optional=captured)
-        session.end(cycle.series, captured=captured)
+        session.end(cycle.series, captured=bool(cycle.capture and not cycle.capture.abandoned))
+        if numbers and not cycle.series.window:
+            session.log(numbers, cycle.series)
 
-    def _report(self, cycle: _OpenCycle, output: Any) -> None:
-        capture, call, label = cycle.capture, cycle.call, cycle.watched.label
-        if not (capture and call and label):
-            return
+    def _follow_training(self, cycle: _OpenCycle, output: Any, numbers: dict[str, Any]) -> None:
+        captured = cycle.capture is not None
+        if captured or not self.session.channel.watched or self._diagnostics.is_plain_call():
+            numbers |= self.progress.cycle_ended(
+                cycle.series, cycle.arguments, output, captured=captured
+            )
+
+    def _report(
+        self, cycle: _OpenCycle, output: Any, numbers: dict[str, Any], evaluating: bool
+    ) -> None:
+        """Takes the `numbers` away if it sends them."""
+        capture = cycle.capture
+        assert capture
         self._cost.sample()
-        capture.read_deferred()
+        try:
+            if not capture.abandoned:
+                capture.read_deferred()
+                self._send(cycle, capture, output, numbers, evaluating)
+        except OutOfMemoryError:
+            capture.abandoned = diagnostics.OUT_OF_MEMORY
+        if capture.abandoned:
+            self._diagnostics.tell(capture.abandoned)
+
+    def _send(
+        self,
+        cycle: _OpenCycle,
+        capture: Cycle,
+        output: Any,
+        numbers: dict[str, Any],
+        evaluating: bool,
+    ) -> None:
+        call, label = cycle.call, cycle.watched.label
+        if not (call and label):
+            return
         if capture.ambiguous:
             self._diagnostics.tell(diagnostics.AMBIGUOUS)
             return
+        for layer in capture.first_layers if stream_prefix() else ():
+            self._diagnostics.check_split(*layer)
         stacks, copy, taken = list(capture.stacks.values()), PendingCopy(), []
         has_one_decoder = sum(stack.causal for stack in stacks) == 1
         logits = cycle.watched.logits_in(output) if has_one_decoder else None
@@ -275,8 +318,11 @@ class Watcher:
         self._diagnostics.saw_attention |= bool(stacks)
         self._explain(cycle, capture, stacks, shown=bool(taken))
         if taken:
-            new_rows = self._sequences.new_rows
-            self.session.send(call, lambda: [new_rows(*one, call, label) for one in taken], copy)
+            new_rows = partial(self._sequences.new_rows, evaluating=evaluating)
+            self.session.send(
+                call, lambda: [new_rows(*one, call, label) for one in taken], copy, numbers
+            )
+            numbers.clear()
         if len(stacks) == 1 and capture.plan and (capture.planned or _is_told_outside(capture)):
             self._plans[stacks[0].inputs.cache] = cycle.series, stacks[0].batch, capture.plan
 

@@ -93,6 +93,7 @@ def test_flex_attention_as_transformers_compiles_it():
 
 
 @pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize(
     "kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"]
@@ -116,6 +117,7 @@ def test_each_cuda_kernel_without_a_sync(kernel, training):
 
 
 @pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_decode_steps_on_cuda_without_a_sync():
     model, text = tiny("llama", initializer_range=0.1).cuda().half(), ids(1, 40).cuda()
     cache = transformers.DynamicCache()
@@ -129,6 +131,15 @@ def test_decode_steps_on_cuda_without_a_sync():
             torch.cuda.set_sync_debug_mode("default")
     maps = eager(model.cpu().float(), text.cpu())
     assert_window(seen.windows()[-1].blocks[0], maps, 40, tolerance=5e-3)
+
+
+@pytest.mark.cuda
+def test_loss_and_surprisal_on_cuda():
+    model, text = tiny("llama").cuda().half().train(), ids(2, 20).cuda()
+    with watching(model) as seen:
+        loss = model(text, labels=text).loss
+    assert seen.frames()[0].scalars["loss"] == pytest.approx(loss.item())
+    assert seen.frames()[0].scalars["surprisal"] > 0
 
 
 @pytest.mark.cuda
