@@ -139,7 +139,8 @@ async def test_two_recordings_open_on_their_difference_heatmap(tmp_path):
         assert screen.text("heads").splitlines()[-1].lstrip().startswith("L7.H1")
         await screen.press("n")
         assert screen.cycle == 25
-        assert "Against b: They first part at step 25" in screen.text("log")
+        other = "b" if screen.scene.track.key.run == "a" else "a"
+        assert f"Against {other}: They first part at step 25" in screen.text("log")
 
 
 def test_recordings_that_cannot_be_compared_say_why_in_the_log(tmp_path):
