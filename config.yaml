@@ -19,7 +19,7 @@ levels:                # thresholds on smoothed Φ
   meta_aware: 0.7
   margin: 0.02         # a transition needs smoothed Φ this far past the threshold,
   hold: 3              # for this many cycles,
-  noise: 3.0           # and this many deviations of its own noise from its mean; 0 asks for none
+  noise: 4.0           # and this many deviations of its own noise from its mean; 0 asks for none
 
 # Capturing
 

@@ -27,7 +27,7 @@ class Levels(Struct, frozen=True, kw_only=True):
     meta_aware: Fraction = 0.7
     margin: Fraction = 0.02
     hold: Count = 3
-    noise: Annotated[float, Meta(ge=0, le=100)] = 3.0
+    noise: Annotated[float, Meta(ge=0, le=100)] = 4.0
     """Half the width of the noise band, in deviations of smoothed Φ; 0 for no band."""
 
     def __post_init__(self) -> None:

@@ -14,7 +14,18 @@ from monitor.consumer.stream import StreamState
 from monitor.consumer.tally import Tally
 from monitor.errors import InputError, RecordingError
 from monitor.recording.write.recorder import Recorder
-from monitor.records import Event, Frame, Keyframe, Message, Pulse, Record, RequestEnd, StreamKey
+from monitor.records import (
+    Event,
+    Frame,
+    Keyframe,
+    Message,
+    Pulse,
+    Reading,
+    Record,
+    RequestEnd,
+    Scalars,
+    StreamKey,
+)
 from monitor.window import shrink
 
 
@@ -28,6 +39,8 @@ class Engine:
         self.recorder: Recorder | None = None
         """Is given each frame, or a keyframe in its place."""
         self._streams: dict[StreamKey, StreamState] = {}
+        self._unheard: dict[StreamKey, Tally] = {}
+        """Streams that have ended with all their frames lost."""
         self._joined_at: dict[str, dict[str, int]] = {}
 
     def process(self, items: Iterable[Message | Keyframe]) -> list[Record]:
@@ -61,11 +74,12 @@ class Engine:
         return keys[0] if len(keys) == 1 else None
 
     def tallies(self) -> dict[StreamKey, Tally]:
-        return {key: stream.tally for key, stream in self._streams.items()}
+        return {key: stream.tally for key, stream in self._streams.items()} | self._unheard
 
     def forget(self, producer: str) -> None:
         """Let go of a producer that has ended."""
         self._streams = {key: s for key, s in self._streams.items() if key.producer != producer}
+        self._unheard = {key: t for key, t in self._unheard.items() if key.producer != producer}
         self._joined_at.pop(producer, None)
 
     def _stream(self, frame: Frame) -> StreamState:
@@ -88,10 +102,17 @@ class Engine:
 
     def _hear(self, pulse: Pulse) -> None:
         self._joined_at.setdefault(pulse.producer, pulse.sent)
-        if pulse.state == "ended":
-            for name, sent in pulse.sent.items():
-                if stream := self._streams.get(StreamKey(pulse.run, name, pulse.producer)):
-                    stream.tally.expect(sent)
+        if pulse.state == "alive":
+            return
+        for name, sent in pulse.sent.items():
+            key = StreamKey(pulse.run, name, pulse.producer)
+            first = self._joined_at[pulse.producer].get(name, 0)
+            if stream := self._streams.get(key):
+                stream.tally.expect(sent)
+                if len(pulse.sent) == 1:
+                    stream.tally.empty = max(stream.tally.empty, pulse.empty)
+            elif sent > first:
+                self._unheard[key] = Tally(sent, dropped=sent - first)
 
     def _frame(self, frame: Frame, skip: bool) -> list[Record]:
         stream = self._stream(frame)
@@ -104,6 +125,8 @@ class Engine:
             if skip:
                 stream.skip(frame)
             records = [] if skip else self._measure(stream, whole)
+        if frame.scalars and not (records and isinstance(records[0], Reading)):
+            records.append(Scalars(**frame.stamp(), step=frame.step, values=frame.scalars))
         if stream.crowded and not was_crowded:
             message = (
                 f"more than {len(stream.requests)} requests are open, so those that have been "

@@ -7,6 +7,9 @@ from queue import SimpleQueue
 from monitor.consumer.engine import Engine, is_unread_frame
 from monitor.consumer.recent import Recent
 from monitor.consumer.runs import Runs
+from monitor.recording.format.codec import StreamEnd
+from monitor.recording.read.coverage import COUNTS
+from monitor.recording.write.resuming import Resumption
 from monitor.records import Event, Frame, Message, Pulse, Reading, Record, notice
 from monitor.source import Output
 from monitor.transport.zmq.receiver import Receiver
@@ -22,6 +25,8 @@ class Loop:
         self.engine = engine
         self.outputs: list[Output] = []
         self.recent: Recent | None = None
+        self.resumption: Resumption | None = None
+        """Numbers the cycles on from those of a recording that is being continued."""
         self.runs = Runs()
         self.awaited: set[str] = set()
         """Names of runs. Each is taken out when it ends."""
@@ -67,6 +72,7 @@ class Loop:
     def close(self) -> None:
         """Finish the recording and the outputs, and show what they have to say on the way."""
         self._pass_on_posted()
+        self._record_last_counts(None)
         outputs, self.outputs = self.outputs, []
         recorder, self.engine.recorder = self.engine.recorder, None
         for output in filter(None, [recorder, *outputs]):
@@ -82,6 +88,8 @@ class Loop:
 
     def _take(self, message: Message, skip: bool) -> None:
         self.runs.hear(message)
+        if self.resumption:
+            message = self.resumption.renumber(message)
         if isinstance(message, Frame):
             message = self.engine.link(message)
         records = self.engine.step(message, skip=skip)
@@ -92,6 +100,7 @@ class Loop:
                 self.runs.measured(message)
         elif isinstance(message, Pulse) and message.state != "alive":
             records.append(self.runs.end(message, self.engine.tallies(), self._device))
+            self._record_last_counts(message)
             self.engine.forget(message.producer)
             self.awaited.discard(message.run)
             self.ended = True
@@ -102,11 +111,23 @@ class Loop:
         for record in records:
             self._pass_on(record)
 
+    def _record_last_counts(self, last: Pulse | None) -> None:
+        """Of the streams of the producer whose `last` pulse this is, or else of all."""
+        for key, tally in self.engine.tallies().items():
+            if (recorder := self.engine.recorder) and (not last or key.producer == last.producer):
+                counts = {name: getattr(tally, name) for name in COUNTS}
+                vanished = last is not None and last.state == "lost"
+                recorder.write(
+                    StreamEnd(**key._asdict(), cycle=0, time=0.0, vanished=vanished, **counts)
+                )
+
     def _pass_on_posted(self) -> None:
         while not self._posted.empty():
             self._pass_on(self._posted.get())
 
     def _pass_on(self, record: Record) -> None:
+        if self.resumption and isinstance(record, Reading):
+            record = self.resumption.flag(record)
         if self.recent and isinstance(record, Reading):
             self.recent.add_reading(record)
         if recorder := self.engine.recorder:

@@ -59,6 +59,7 @@ class Sample(NamedTuple):
     request: str | None
     cycle: int
     row: NDArray[np.float32]
+    gap: bool = False
 
 
 class RowLayout:
@@ -79,7 +80,7 @@ class RowLayout:
         detail = reading.detail
         rest = [detail.per_layer, detail.per_head["phi"][self._chosen]] if detail else []
         row = np.concatenate([[reading.phi], *rest], dtype=np.float32)
-        return Sample(reading.request, reading.cycle, row)
+        return Sample(reading.request, reading.cycle, row, reading.gap)
 
     def traces(self, samples: Iterable[Sample]) -> Traces:
         """Each request's samples are put together, and no segment runs from one into the next."""
@@ -93,7 +94,11 @@ class RowLayout:
         if 0 < len(self.layers) < LEAST_LAYERS:
             parts = torch.cat(heads)
         groups = tuple(map(Group, self.layers, heads, self.heads))
-        changes = [one.request != other.request for one, other in pairwise(ordered)]
+        # The cycles show every gap but that of a resumed run, whose numbers go straight on.
+        changes = [
+            one.request != other.request or (other.gap and other.cycle == one.cycle + 1)
+            for one, other in pairwise(ordered)
+        ]
         segments = segments_of([sample.cycle for sample in ordered], changes)
         return Traces(whole[0], parts, groups, segments)
 

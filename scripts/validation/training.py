@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 import monitor
 from monitor.config import Levels
-from monitor.consumer.collapse import CollapseWatch
+from monitor.consumer.diagnoses.collapse import WHOLE_MODEL, Entropies
 from monitor.demo.model import TOKENS, CopyModel
 from monitor.demo.training import phrases, train
 from monitor.measures.attention.heads import head_measures
@@ -54,8 +54,9 @@ def first(condition):
 
 
 def alarms(run):
-    watch = CollapseWatch()
-    return [step for step, entropy in enumerate(run[:, 3]) if watch.add(entropy)]
+    """The steps at which the model as a whole is in collapse."""
+    watch, shares = Entropies(), run[:, 3:].astype(np.float32)
+    return [step for step, share in enumerate(shares) if watch.add(share, *WHOLE_MODEL)[0]]
 
 
 def collapse(healthy):

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from monitor.config import Levels, Smoothing
+from monitor.consumer.noise import Noise
 from monitor.consumer.smoothing import Smoother
 
 
@@ -54,3 +56,45 @@ def test_a_change_needs_the_margin():
 
 def test_the_level_goes_only_as_far_as_all_three_cycles_did():
     assert levels([0.1, 0.6, 0.9, 0.9, 0.9])[2:] == ["MINIMAL", "FULL", "META_AWARE"]
+
+
+def banded(values):
+    """The smoother after each value, with noise that it learns as it goes."""
+    smoother, stream = Smoother.start(values[0], 0.0, 0, Levels()), Noise()
+    for cycle, value in enumerate(values[1:], 1):
+        smoother.add(value, cycle, cycle, Smoothing())
+        smoother.judge(Levels(), 4, stream)
+        yield smoother
+
+
+NOISE = np.random.default_rng(0).normal(0, 0.06, 2000)
+
+
+def test_noise_around_a_threshold_does_not_move_the_level():
+    values = (0.3 + NOISE).tolist()
+    assert len({level for _, _, level in list(smoothed(values))[100:]}) == 2
+    assert len(set([each.level for each in banded(values)][100:])) == 1
+
+
+def test_the_band_is_four_deviations_of_the_average_either_side_of_its_mean():
+    *_, last = banded((0.4 + NOISE).tolist())
+    reach = 4 * 0.06 / 3**0.5
+    assert last.band == pytest.approx((0.4 - reach, 0.4 + reach), abs=0.02)
+
+
+def test_a_jump_beyond_the_noise_moves_the_level_at_once():
+    seen = [each.level.name for each in banded([*0.35 + NOISE[:200], *0.65 + NOISE[200:210]])]
+    assert seen.index("FULL") <= 204
+
+
+def test_no_drift_is_too_slow_to_move_the_level():
+    *_, last = banded((np.linspace(0.55, 0.88, 2000) + NOISE).tolist())
+    assert last.level.name == "META_AWARE"
+
+
+def test_a_new_request_inherits_the_noise_once_the_stream_knows_it():
+    stream = Noise()
+    assert stream.inherited(4, growing=True).deviation == pytest.approx(0.04)
+    for _ in range(64):
+        stream.add(0.01 * 2**0.5, 4)
+    assert stream.inherited(4, growing=True).deviation == pytest.approx(0.01)

@@ -21,10 +21,14 @@ class Pace(NamedTuple):
     """Learned from."""
     alpha: float
     """The weight of a sample in the moving average that is held against the normal."""
+    clip: float
+    """The most deviations that one sample counts for, so that a rare token is no lasting change."""
+    leeway: float
+    """Multiplies the thresholds of a single head or layer. In training, they move on their own."""
 
 
-GENERATING = Pace(rows=4, samples=192, alpha=0.12)
-WHOLE_WINDOWS = Pace(rows=1, samples=96, alpha=0.25)
+GENERATING = Pace(rows=4, samples=192, alpha=0.12, clip=4.0, leeway=1.0)
+WHOLE_WINDOWS = Pace(rows=1, samples=96, alpha=0.25, clip=8.0, leeway=1.4)
 FEWEST_SAMPLES = 32
 
 _MOST_TOKENS = 1000
@@ -116,16 +120,17 @@ class Baseline(Struct):
                 self.fit()
         elif held >= wanted + _REFIT_EVERY + _LAG:
             del self.samples[:_REFIT_EVERY]
-            self.normal = Normal.fit(np.array(self.samples[:wanted]), WHOLE_WINDOWS.alpha)
+            self.fit(wanted)
 
     def keep(self, samples: Floats, surprisal: float | None) -> None:
         self.samples.extend(samples)
         if surprisal is not None:
             self.surprisal.add(surprisal)
 
-    def fit(self) -> None:
-        """Make the normal from all the samples that were kept."""
-        self.normal = Normal.fit(np.array(self.samples), pace_of(self.growing).alpha)
+    def fit(self, count: int | None = None) -> None:
+        """Make the normal from the oldest `count` of the samples that were kept, or from all."""
+        pace = pace_of(self.growing)
+        self.normal = Normal.fit(np.array(self.samples[:count]), pace.alpha, pace.clip)
         if not self.follows:
             self.samples = []
 

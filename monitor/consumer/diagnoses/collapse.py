@@ -19,7 +19,7 @@ _SETTLING = 5
 _RECOVERED = 0.6
 # The share of its baseline under which entropy has collapsed, and for how many cycles. The less is
 # averaged, the further and longer it falls in a healthy model.
-_MODEL, _LAYER, _HEAD = (0.3, 3), (0.2, 6), (0.08, 12)
+WHOLE_MODEL, _LAYER, _HEAD = (0.3, 3), (0.2, 6), (0.08, 12)
 _SHARP_ALREADY = 0.15
 """A head or layer whose baseline is under this share of the most entropy has little to lose."""
 _SPREADING = 100
@@ -65,7 +65,7 @@ class CollapseWatch(Struct):
         bits = math.log2(frame.blocks[0].size)
         shares, starts = entropy / np.float32(bits), places.layer_starts(frame.heads)
         by_layer = (np.add.reduceat(shares, starts) / frame.heads).astype(np.float32)
-        whole = self.model.add(shares.mean(keepdims=True), *_MODEL)[0]
+        whole = self.model.add(shares.mean(keepdims=True), *WHOLE_MODEL)[0]
         layers = self.layers.add(by_layer, *_LAYER, _SHARP_ALREADY)
         heads = self.heads.add(shares, *_HEAD, _SHARP_ALREADY)
         affected = np.flatnonzero(layers | np.logical_or.reduceat(heads, starts)).tolist()
@@ -74,14 +74,14 @@ class CollapseWatch(Struct):
         fresh = [layer for layer in affected if layer not in self.reported]
         change = entropy - bits * self.heads.baseline
         if whole:
-            first = self.model.low[0] == _MODEL[1]
+            first = self.model.low[0] == WHOLE_MODEL[1]
             return self._event(frame, None, change < 0, entropy, change) if first else None
         # If the other layers are falling too, this is the start of a collapse of the whole.
         others = np.delete([by_layer, self.layers.baseline], fresh[:1], axis=1).sum(1)
         if not fresh or others[0] < _RECOVERED * others[1]:
             return None
         self.reported, self.spreading = affected, _SPREADING
-        fallen = layers[fresh[0]] | (shares < _MODEL[0] * self.heads.baseline)
+        fallen = layers[fresh[0]] | (shares < WHOLE_MODEL[0] * self.heads.baseline)
         among = fallen & (places.layer_of(frame.heads) == fresh[0])
         return self._event(frame, fresh[0], among, entropy, change)
 

@@ -14,9 +14,11 @@ from monitor.consumer.state import Floats, no_floats
 
 # The thresholds of a shift, in deviations. Those of a head and a layer are multiplied by the
 # distance of the rest of the model, which a change of text raises too.
-_HEAD, _LAYER, _EVERYWHERE = 5.8, 2.5, 1.7
+_HEAD, _LAYER, _EVERYWHERE = 5.8, 2.5, 1.8
 _SURPRISAL, _SURPRISAL_ALPHA = 0.62, 1 / 24
 _LATEST_ALPHA = 0.5
+# A head this distant, and this many times as distant as the median head, may be at fault.
+_SUSPECT, _SUSPECT_RATIO = 2.5, 1.5
 
 
 class Strengths(NamedTuple):
@@ -48,7 +50,9 @@ class Departure(Struct):
     def add(self, sample: Floats, normal: Normal, alpha: float) -> None:
         if self.smoothed.shape != sample.shape:
             self.smoothed, self.latest, self.count = np.zeros_like(sample), sample.copy(), 0
-        residual = normal.residual(sample) / normal.smoothed_deviation
+        distances = self.distances()
+        suspects = distances > max(_SUSPECT, _SUSPECT_RATIO * _lower_median(distances))
+        residual = normal.residual(sample, suspects) / normal.smoothed_deviation
         self.smoothed += alpha * (residual - self.smoothed)
         self.latest += _LATEST_ALPHA * (sample - self.latest)
         self.count += 1
@@ -61,14 +65,14 @@ class Departure(Struct):
         distances: Floats = np.sqrt(np.square(self.smoothed).mean(0))
         return distances
 
-    def strengths(self, heads: Sequence[int]) -> Strengths:
+    def strengths(self, heads: Sequence[int], leeway: float) -> Strengths:
         squares, starts = np.square(self.distances()), places.layer_starts(heads)
         counts = np.array(heads, np.float32)
         totals, worst = np.add.reduceat(squares, starts), np.maximum.reduceat(squares, starts)
         # A layer is judged without its worst head, and one with few others is judged more strictly.
         others = np.maximum(counts - 1, 1)
         layer = np.sqrt((totals - worst).clip(0) / others) / np.maximum(_LAYER, _HEAD / others**0.5)
-        outright = np.maximum(layer, np.sqrt(worst) / _HEAD)
+        outright = np.maximum(layer, np.sqrt(worst) / _HEAD) / leeway
         typical = _lower_median(totals / counts if len(heads) > 1 else squares) ** 0.5
         everywhere, surprisal = typical / _EVERYWHERE, abs(self.surprisal) / _SURPRISAL
         return Strengths(outright / max(1.0, typical), outright, everywhere, surprisal)

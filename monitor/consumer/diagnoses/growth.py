@@ -13,8 +13,8 @@ from monitor.records import Event, Frame
 _SCALES = (6, 30.0), (48, 100.0), (384, 100.0)
 _SPANS = 17
 _FACTOR = 3.0
-_RISES, _LEAST_RISE = 3, 1.03
-"""Each of the last few spans must top the one before: a single jump is a shift, not growth."""
+_RISES, _LEAST_PART = 3, 0.07
+"""Each of the last few spans must have a part in their growth: a single jump is only a shift."""
 _SPREAD_FACTOR = 2.0
 _FORGOTTEN_AFTER = 1024
 
@@ -37,10 +37,10 @@ class Spans(Struct):
 
     def growth(self) -> tuple[Floats, NDArray[np.bool_]]:
         """[heads] each: the factor over the spans, and whether it is still rising."""
-        last = np.array(self.means[-_RISES - 1 :])
-        rising = (last[1:] > _LEAST_RISE * last[:-1].clip(1)).all(0)
+        rises = np.diff(np.log(np.maximum(self.means[-_RISES - 1 :], 1)), axis=0)
         # Early in healthy training scores triple too, but their growth is slowing by then.
-        rising &= last[-1] > _FACTOR ** (_RISES / (_SPANS - 1)) * last[0]
+        keeps_pace = rises.mean(0) > np.log(_FACTOR) / (_SPANS - 1)
+        rising = keeps_pace & (rises.min(0) > _LEAST_PART * rises.sum(0))
         return self.means[-1] / self.means[0].clip(1), rising
 
 

@@ -47,7 +47,7 @@ class LoopWatch(Struct):
             kept, self.generated_from = 0, block.end
         # The window's own tokens replace ours: beams and assisted decoding take tokens back.
         self.tokens = [*self.tokens[: max(0, kept)], *tokens][-2 * LONGEST_PERIOD :]
-        self.end = block.end
+        self.end, self.generated_from = block.end, min(self.generated_from, block.end)
 
     def _period(self) -> int | None:
         """The shortest period with which the newest tokens repeat, for a whole period or more."""

@@ -6,17 +6,18 @@ movements, and what they leave is each head's own.
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from monitor.consumer.state import Floats
 
 _COMPONENTS = 24
 _FOLDS = 4
+_IMPUTATIONS = 3
 # No feature counts as steadier than this share of its mean deviation over heads, or than float16's
 # rounding allows.
 _STEADIEST, _RESOLUTION = 0.3, 1e-3
-# In deviations. The first keeps one wild head from moving the components, and the second keeps
-# one rare token from passing for a lasting change.
-_CLIP, _RESIDUAL_CLIP = 8.0, 4.0
+_CLIP = 8.0
+"""Deviations. It keeps one wild head from moving the components."""
 _LEAST_RESIDUAL = 0.05
 
 
@@ -33,8 +34,11 @@ class Normal(Struct, frozen=True):
     """Of the residuals' moving average."""
 
     @classmethod
-    def fit(cls, samples: Floats, alpha: float) -> "Normal":
-        """From samples [N, F, heads] in their order, for a moving average of weight `alpha`."""
+    def fit(cls, samples: Floats, alpha: float, clip: float) -> "Normal":
+        """From samples [N, F, heads] in their order, for a moving average of weight `alpha`.
+
+        No residual will count for more than `clip` of its deviations.
+        """
         mean, deviation = samples.mean(0), samples.std(0)
         floor = np.maximum(_STEADIEST * deviation.mean(1, keepdims=True), _RESOLUTION)
         deviation = np.maximum(deviation, floor)
@@ -42,22 +46,29 @@ class Normal(Struct, frozen=True):
         # Components fit their own samples too well, so the residuals' size is judged on others.
         residuals = _held_out_residuals(scores).reshape(samples.shape)
         spread = np.maximum(residuals.std(0), _LEAST_RESIDUAL)
-        limit = _RESIDUAL_CLIP * spread
+        limit = clip * spread
         measured = _smoothed_variance(residuals.clip(-limit, limit), alpha)
         # The average has few independent values, so its variance is shrunk towards a common shape.
         gain = max(float(measured.mean() / np.square(spread).mean()), alpha / (2 - alpha))
         smoothed = np.sqrt((measured + gain * np.square(spread)) / 2)
         return cls(mean, deviation, _components(scores), limit, smoothed)
 
-    def residual(self, sample: Floats) -> Floats:
-        """What is left of a sample [F, heads] without the movements that heads have in common."""
+    def residual(self, sample: Floats, suspects: NDArray[np.bool_]) -> Floats:
+        """What is left of a sample [F, heads] without the movements that heads have in common.
+
+        Those are judged without the `suspects` [heads], whose own change would leak into the rest.
+        """
         scores = ((sample - self.mean) / self.deviation).clip(-_CLIP, _CLIP)
-        left = _without(scores.reshape(1, -1), self.components).reshape(sample.shape)
-        return left.clip(-self.limit, self.limit)
+        common = np.zeros_like(scores)
+        for _ in range(_IMPUTATIONS if suspects.any() else 1):
+            trusted = np.where(suspects, common, scores).ravel()
+            common = _common(trusted, self.components).reshape(sample.shape)
+        left: Floats = (scores - common).clip(-self.limit, self.limit)
+        return left
 
 
-def _without(scores: Floats, components: Floats) -> Floats:
-    return scores - scores @ components.T @ components
+def _common(scores: Floats, components: Floats) -> Floats:
+    return scores @ components.T @ components
 
 
 def _components(scores: Floats) -> Floats:
@@ -77,12 +88,13 @@ def _held_out_residuals(scores: Floats) -> Floats:
     for fold in np.array_split(np.arange(len(scores)), _FOLDS):
         others = np.delete(scores, fold, axis=0)
         centre = others.mean(0)
-        parts.append(_without(scores[fold] - centre, _components(others - centre)))
+        held_out = scores[fold] - centre
+        parts.append(held_out - _common(held_out, _components(others - centre)))
     return np.concatenate(parts)
 
 
 def _smoothed_variance(residuals: Floats, alpha: float) -> Floats:
-    average, total = np.zeros_like(residuals[0]), np.zeros_like(residuals[0])
+    average, total = (np.zeros(residuals.shape[1:], np.float32) for _ in range(2))
     for residual in residuals:
         average += alpha * (residual - average)
         total += np.square(average)

@@ -72,9 +72,9 @@ class ShiftWatch(Struct):
         return Scored(per_head, event)
 
     def _score(self, frame: Frame, own: ShiftState, sample: Floats, normal: Normal) -> Event | None:
-        departure = own.departure
-        departure.add(sample, normal, pace_of(frame.growing).alpha)
-        strengths = departure.strengths(frame.heads)
+        departure, pace = own.departure, pace_of(frame.growing)
+        departure.add(sample, normal, pace.alpha)
+        strengths = departure.strengths(frame.heads, pace.leeway)
         own.score = max(float(strengths.confined.max()), strengths.general)
         if own.score < _QUIET:
             own.quiet_at = frame.cycle

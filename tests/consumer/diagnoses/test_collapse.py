@@ -7,6 +7,7 @@ from monitor.demo.model import CopyModel
 from monitor.demo.training import train
 from monitor.records import Event, Reading
 from monitor.transport.zmq.receiver import Receiver
+from tests.consumer.diagnoses.streams import events, scaled, training
 from tests.support import wait_for
 
 
@@ -40,3 +41,27 @@ def test_a_healthy_run_sharpens_its_attention_with_no_alarm():
     loss, events = watched_training(3e-3, 400)
     assert loss < 2.5
     assert not events
+
+
+def collapses(steps, heads, when):
+    frames = training(steps, lambda step, maps: scaled(maps, heads, 150 if when(step) else 1))
+    return events(frames, "collapse")
+
+
+def test_a_second_collapse_is_told_after_a_recovery():
+    found = collapses(40, slice(None), lambda step: step % 20 >= 10)
+    assert [(event.cycle, event.layer, event.severity) for event in found] == [
+        (12, None, "error"),
+        (32, None, "error"),
+    ]
+
+
+def test_a_dip_of_two_cycles_is_no_collapse():
+    assert collapses(20, slice(None), lambda step: step in (10, 11)) == []
+
+
+@pytest.mark.parametrize(("heads", "named"), [(6, {2}), (slice(4, 8), {0, 1, 2, 3})])
+def test_a_layer_or_head_that_collapses_alone_is_named_once(heads, named):
+    (event,) = collapses(160, heads, lambda step: step >= 10)
+    assert (event.layer, {head.head for head in event.heads}) == (1, named)
+    assert all(head.signal == "entropy" and head.change < -1 for head in event.heads)
