@@ -92,7 +92,7 @@ class Channel:
             self._send_notice(notice)
 
     def has_told(self, kind: str) -> bool:
-        return (kind, "") in self._notices
+        return any(told == kind for told, _ in tuple(self._notices))
 
     def greet(self) -> None:
         """Repeat what was told if a monitor has joined since."""

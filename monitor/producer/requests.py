@@ -24,6 +24,8 @@ class Request:
         """Without a name it gets an id once it is seen to grow, and never if it does not."""
         self.stream: str | None = None
         """Where its frames have gone, if any have."""
+        self.has_holes = False
+        """Thinning has left steps out of its window, which gives no reading until it is full."""
         self._histories: dict[int, History] = {}
         self._layers: tuple[str, ...] = ()
         self._sent: dict[int, Block] = {}

@@ -20,7 +20,7 @@ from monitor.limits import check_frame
 from monitor.producer.budget import Budget
 from monitor.producer.channel import Channel, stream_prefix
 from monitor.producer.requests import Request
-from monitor.producer.streams import CallSeries, CallSnapshot, StreamCounter
+from monitor.producer.streams import RECENT_CALLS, CallSeries, CallSnapshot, StreamCounter
 from monitor.producer.transfer import DeliveryQueue, PendingCopy, is_capturing_graph
 from monitor.records import Block, Frame, RequestEnd, Scalars
 
@@ -76,7 +76,7 @@ class Session:
         self._deliveries = DeliveryQueue()
         self._streams: dict[str, StreamCounter] = {}
         self._request_numbers = count(1)
-        self._watched = self._thinned = False
+        self._watched = False
         self.latest: CallSeries | None = None
         """Where logged numbers go: the last series called, passing over any with no attention."""
         self._step: int | None = None
@@ -91,14 +91,15 @@ class Session:
         if self.failed:
             return None
         if not self._watched:
-            self._watched, self._thinned = True, False
+            self._watched = True
             self.budget.resume(time.perf_counter())
         wait = -series.calls % self.settings.every
         if (wait and wait >= series.window) or not self._can_afford(series):
-            self._thinned = True
+            series.thinned_at = series.calls
             return None
         counts = series.calls, series.missed
-        return CallSnapshot(series, *counts, not wait, self._thinned, sender.joins)
+        thinned = series.calls - series.thinned_at <= RECENT_CALLS
+        return CallSnapshot(series, *counts, not wait, thinned, sender.joins)
 
     def send(
         self,
@@ -181,9 +182,9 @@ class Session:
         self.channel.close()
 
     def _can_afford(self, series: CallSeries) -> bool:
-        allowed = not self._budgeted or self.budget.allows(
-            time.perf_counter(), series.window, evenly=series.training
-        )
+        # Requests that take turns each need a whole window of their own steps.
+        window, now = series.window * len(set(series.requests)), time.perf_counter()
+        allowed = not self._budgeted or self.budget.allows(now, window, evenly=series.training)
         if self.settings.lossless and self._deliveries.full:
             self._deliveries.drain()
         return self.settings.lossless or (allowed and not self._deliveries.full)
@@ -215,9 +216,10 @@ class Session:
     def _blocks(self, rows: NewRows, call: CallSnapshot) -> tuple[Block, ...]:
         request = rows.request or Request()
         request.extend(rows.blocks, rows.parents, rows.layers, rows.window)
-        if not (call.due and rows.shown):
-            return ()
-        if call.thinned and rows.growing and not request.fills(rows.shown[0], rows.window):
+        call.series.requests.append(id(request))
+        if rows.shown and rows.growing and (call.thinned or request.has_holes):
+            request.has_holes = not request.fills(rows.shown[0], rows.window)
+        if request.has_holes or not (call.due and rows.shown):
             return ()
         if request.id is None and rows.growing:
             request.id = f"gen-{next(self._request_numbers)}"

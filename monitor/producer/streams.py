@@ -1,8 +1,13 @@
 """Counts a model's calls, captured or not, and numbers each stream's cycles by them."""
 
+import math
 import weakref
+from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+RECENT_CALLS = 16
+"""Within so many calls, each of the requests that take turns is expected to have had one."""
 
 
 @dataclass(eq=False)
@@ -21,6 +26,10 @@ class CallSeries:
     """Whether any call has shown attention."""
     window: int = 0
     """While it generates with a cache, the calls in a row that one window needs."""
+    thinned_at: float = -math.inf
+    """The last call that `every` or `budget` left out."""
+    requests: deque[int] = field(default_factory=lambda: deque(maxlen=RECENT_CALLS))
+    """The ids of the request objects of its last captured calls."""
     streams: "list[StreamCounter]" = field(default_factory=list)
     """Those of its last captured call."""
 
@@ -34,7 +43,7 @@ class CallSnapshot(NamedTuple):
     due: bool
     """False for a decode step that is captured only to fill a later window."""
     thinned: bool
-    """Calls have been left out by `every` or `budget`, rather than for want of a monitor."""
+    """Recent calls were left out by `every` or `budget`, rather than for want of a monitor."""
     joins: int
     """The monitors that have joined so far. Each new one needs a whole window."""
 

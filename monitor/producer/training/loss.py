@@ -32,7 +32,7 @@ def in_output(output: Any, arguments: Mapping[str, Any]) -> Tensor | None:
     predicted = arguments.get("shift_labels", labels[..., 1:])
     own = (predicted != _IGNORED_LABEL).sum().to(loss.device, non_blocking=True)
     total = total.to(loss.device, non_blocking=True) if isinstance(total, Tensor) else total
-    return loss * total / own
+    return loss.mul(total).div(own)
 
 
 def on_backward(

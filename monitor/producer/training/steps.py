@@ -76,7 +76,7 @@ class StepCounter:
     def _adopt(self, optimizer: Optimizer, *, just_stepped: bool) -> None:
         """An optimiser that was loaded from a checkpoint knows the steps that it has taken."""
         if self._resumed_from is None:
-            done = next(iter(optimizer.state.values()), {})
+            done: Any = next(iter(optimizer.state.values()), {})
             done = done.get("step") if isinstance(done, dict) else None
             if isinstance(done, Tensor):  # On a GPU, reading it would make the host wait.
                 done = int(done) if done.is_cpu else done.detach().double()

@@ -35,7 +35,7 @@ class UnreadableError(Exception):
     """Attention that can give no reading. The message goes on from the layer's name."""
 
 
-def readable(device: torch.device) -> bool:
+def is_cheap_to_read(device: torch.device) -> bool:
     """Whether looking at a tensor's values costs the host no wait."""
     return device.type == "cpu"
 
@@ -259,7 +259,7 @@ def _unmasked(lse: Tensor) -> Tensor:
 
 
 def is_imprecise(lse: Tensor) -> bool:
-    return readable(lse.device) and bool(abs(lse.detach().numpy()).max() > _IMPRECISE)
+    return is_cheap_to_read(lse.device) and bool(abs(lse.detach().numpy()).max() > _IMPRECISE)
 
 
 def fingerprints(keys: Tensor, sample: int, span: Span) -> Tensor:

@@ -1,6 +1,7 @@
 """What transformers' key-value caches and its `generate()` show of a sequence."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -39,8 +40,13 @@ def current_generation() -> Generation:
 
 def find_cache(values: Iterable[Any]) -> Any:
     """The first cache among `values`, less any half for cross-attention; or None."""
-    cache = next((value for value in values if hasattr(type(value), "get_seq_length")), None)
+    cache = next((value for value in values if _is_cache(type(value))), None)
     return vars(cache).get("self_attention_cache", cache) if cache is not None else None
+
+
+@lru_cache(256)
+def _is_cache(kind: type) -> bool:
+    return any(base.__module__ == "transformers.cache_utils" for base in kind.__mro__)
 
 
 def length(cache: Any) -> Any:

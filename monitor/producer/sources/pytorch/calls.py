@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 from torch.compiler import is_dynamo_compiling
-from torch.nn import Module
+from torch.nn import Embedding, Module
 
 from monitor.producer.callstack import frames
 from monitor.producer.sources.pytorch import private
@@ -66,6 +66,8 @@ class Listener(Protocol):
     noted: frozenset[int]
     """The ids of the modules whose calls go into `entered`."""
     entered: list[Module]
+    embedded: list[Any]
+    """In place of each such call of an `nn.Embedding`, what it was given."""
 
     def kernel_returned(self, call: KernelCall, /) -> None:
         """Never raises."""
@@ -169,7 +171,9 @@ class _CallSlot:
             return compiled
         if noted is None:
             return outside_dynamo(_wrap, module, compiled)
-        if listener := thread.listener:
+        if (listener := thread.listener) and isinstance(module, Embedding):
+            listener.embedded += sys._getframe(1).f_locals["args"][:1]
+        elif listener:
             listener.entered.append(module)
         return compiled
 

@@ -19,7 +19,12 @@ from monitor.producer.sources.pytorch import (
     self_attention,
     spans,
 )
-from monitor.producer.sources.pytorch.attention import Attention, Fused, UnreadableError, readable
+from monitor.producer.sources.pytorch.attention import (
+    Attention,
+    Fused,
+    UnreadableError,
+    is_cheap_to_read,
+)
 from monitor.producer.sources.pytorch.calls import KernelCall, ModuleCall
 from monitor.producer.sources.pytorch.decode import DecodePlan, PlannedLayer
 from monitor.producer.sources.pytorch.inputs import Inputs
@@ -49,7 +54,7 @@ class ListInfo:
         self.layers: defaultdict[str, LayerInfo] = defaultdict(LayerInfo)
 
 
-Knowledge = weakref.WeakKeyDictionary[Module, ListInfo]
+LayerLists = weakref.WeakKeyDictionary[Module, ListInfo]
 
 
 class Cycle:
@@ -59,12 +64,13 @@ class Cycle:
         self,
         outer: Sequence[ModuleCall],
         layout: Layout,
-        knowledge: Knowledge,
+        lists: LayerLists,
         session: Session,
         plan: DecodePlan,
     ) -> None:
         """`outer` is the call, and any method around it that calls the layers one by one."""
-        self.outer, self.noted = outer, layout.leaves
+        self.outer, self.noted = outer, layout.noted
+        self.embedded: list[Any] = []
         self.entered: list[Module] = []
         self.stacks: dict[tuple[object, int, int], Stack] = {}
         self.plan = plan
@@ -75,7 +81,7 @@ class Cycle:
         """Why nothing of this cycle can be shown."""
         self.first_layers: list[tuple[Module, int]] = []
         """Each stack's, with its number of heads."""
-        self._layout, self._knowledge, self._session = layout, knowledge, session
+        self._layout, self._lists, self._session = layout, lists, session
         self.planned = dict(plan)
         self._deferred: list[tuple[PlannedLayer, KernelCall]] = []
         self._entered_at_kernel = 0
@@ -131,12 +137,18 @@ class Cycle:
         )
         return dict.fromkeys(unseen, _UNSEEN) | self.refused
 
+    def ids_of(self, stack: Stack) -> Tensor | None:
+        """A stack's token ids. A decoder's are never those that an encoder was given."""
+        encoders = [one for one in self.stacks.values() if stack.causal and not one.causal]
+        taken = [ids for one in encoders if (ids := self.ids_of(one)) is not None]
+        return stack.inputs.ids((stack.batch, stack.queries), self.embedded, taken)
+
     def info_of(self, site: Site) -> ListInfo:
         container = site.stack()
         assert container is not None
-        if container not in self._knowledge:
-            self._knowledge[container] = ListInfo()
-        return self._knowledge[container]
+        if container not in self._lists:
+            self._lists[container] = ListInfo()
+        return self._lists[container]
 
     def _read(self, kernel: KernelCall) -> None:
         if private.in_backward() or self.abandoned:
@@ -145,8 +157,8 @@ class Cycle:
         if is_capturing_graph() or any(map(private.runs_cuda_graphs, calls.inner_frames())):
             self.abandoned = diagnostics.CUDA_GRAPH
             return
-        running = (call for call in calls.running() if self._layout.site(call.module))
-        call = next(running, self.outer[0])
+        if (call := self._innermost_call()) is None:
+            return
         site, hidden = self._site(call.module)
         try:
             attention = kernel.attention()
@@ -160,7 +172,7 @@ class Cycle:
                     self._add(site, attention, call, None)
             else:
                 own = not site.cross and self_attention.on_own_tokens(
-                    attention, call, named=site.attention, alone=not self.noted
+                    attention, call, named=site.attention, alone=not self._layout.leaves
                 )
                 self._add(site._replace(cross=not own), own or attention, call, kernel)
         except OutOfMemoryError:
@@ -169,6 +181,21 @@ class Cycle:
             self._seen.add(site.name)
             if not site.cross:
                 self.refused.setdefault(site, str(error))
+
+    def _innermost_call(self) -> ModuleCall | None:
+        """That of the model's own module. None if it has called on another model, as hooks do."""
+        for call in calls.running():
+            if self._layout.site(call.module):
+                return call
+            inner = private.original(call.module)
+            if not self._layout.site(inner) and self._is_foreign(inner):
+                return None
+        return self.outer[0]
+
+    def _is_foreign(self, module: Module) -> bool:
+        """A module that has weights, and is no mere wrapper of the model's own."""
+        has_weights = next(module.parameters(), None) is not None
+        return has_weights and not any(part in self._layout for part in module.modules())
 
     def _site(self, module: Module) -> tuple[Site, bool]:
         """Where a kernel ran, and whether that is a module inside `module` that was not called.
@@ -260,7 +287,7 @@ class Cycle:
     def _is_causal(
         self, attention: Attention, running: Sequence[ModuleCall], info: StackInfo
     ) -> tuple[bool, Tensor | None]:
-        """The answer, or a guess and the mask's own word, which is still on the GPU."""
+        """Whether a stack is causal. On a GPU that is a guess, and a tensor holds the answer."""
         # A prefix language model reads its prompt both ways, and then decodes from it.
         if attention.causal or (
             caches.find_cache(running[0].arguments.values()) is not None
@@ -273,7 +300,7 @@ class Cycle:
             return guess and attention.queries == 1, None
         sample = min(self._session.settings.sequence, attention.batch - 1)
         direction = spans.direction(attention, sample)
-        if not readable(attention.device):
+        if not is_cheap_to_read(attention.device):
             return guess, direction
         return guess if direction == spans.UNCLEAR else bool(direction), None
 

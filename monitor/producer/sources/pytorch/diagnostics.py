@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from torch.fx import GraphModule
 from torch.nn import Module
 
 from monitor.labels import layer_numbers
@@ -52,7 +53,7 @@ class Diagnostics:
         self._doubt: tuple[float, str] | None = None
 
     def tell(self, why: str) -> None:
-        self._channel.tell("no_attention", why)
+        self._channel.tell("no_attention", why, about=why)
 
     def is_plain_call(self) -> bool:
         """Whether the model is being run for its values, and our tensors would disturb nothing."""
@@ -109,15 +110,21 @@ class Diagnostics:
             self._suspect(_explain(module, compiled, False))
 
     def stray_kernel(self) -> None:
-        if self._is_waiting() and not private.in_backward() and not any(calls.running()):
+        """An attention kernel ran outside every watched call."""
+        modules = (call.module for call in calls.running())
+        if private.in_backward() or not all(isinstance(one, GraphModule) for one in modules):
+            return
+        if self._is_waiting():
             self._suspect(_OUTSIDE)
+        elif self.saw_attention and any(map(private.is_dynamo, frames())):
+            self._channel.tell("left_out", f"some attention is left out: {_OUTSIDE}", "info")
 
     def check_threads(self) -> None:
         """A compiled function may call nothing of ours at all, so another thread has to look."""
         if self._is_waiting() and threads.in_compiled_function():
             self._suspect(_COMPILED)
 
-    def last_word(self) -> None:
+    def tell_pending(self) -> None:
         if self._doubt and not self.saw_attention and self._channel.sender:
             self.tell(self._doubt[1])
 

@@ -3,7 +3,7 @@
 These are better evidence than the attention itself, which may ignore a token that is real.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -39,6 +39,10 @@ class Inputs:
         )
 
     @property
+    def has_labels(self) -> bool:
+        return "labels" in self._outermost
+
+    @property
     def images(self) -> int | None:
         """How many a stack was given, if it was given no text."""
         given = self._given[-1]
@@ -50,11 +54,20 @@ class Inputs:
         first = next(self._tensors("inputs_embeds", *_IDS), None)
         return first is not None and first.shape[:2] == (batch, 1)
 
-    def ids(self, shape: tuple[int, int]) -> Tensor | None:
-        """[B, L]. Only the outermost call is trusted to have them under any other name."""
-        others = list(self._given[-1])[:1] if self._given[-1] is self._outermost else []
-        found = self._tensors(*_IDS, *others)
-        return next((one for one in found if one.dtype in _INTEGERS and one.shape == shape), None)
+    def ids(
+        self, shape: tuple[int, int], embedded: Sequence[Any] = (), taken: Sequence[Tensor] = ()
+    ) -> Tensor | None:
+        """[B, L]. `embedded` went into the model's embeddings, and `taken` are another stack's."""
+
+        def fitting(values: Iterable[Any]) -> list[Tensor]:
+            tensors = (private.unwrapped(one) for one in values if isinstance(one, Tensor))
+            fit = (one for one in tensors if one.dtype in _INTEGERS and one.shape == shape)
+            return [one for one in fit if not any(one is other for other in taken)]
+
+        # A model may shift its input before it embeds it. Compiled, it shows no embedding's call.
+        first = list(self._outermost.values())[:1] if self._given[-1] is self._outermost else []
+        found = fitting(self._tensors("input_ids")) or fitting(embedded)
+        return next(iter(found or fitting([*self._tensors(*_IDS), *first])), None)
 
     def padding_mask(self, batch: int, keys: int, *, exact: bool) -> Tensor | None:
         """[B, S], 0 at padding. Unless `exact`, it may go back further than the keys do."""

@@ -28,7 +28,7 @@ _COST_EVERY = 32
 
 
 class Wrappers:
-    """They are taken out when not needed, since each call of one costs up to 50 µs."""
+    """The kernels' wrappers. Each call of one costs about 50 µs, so idle ones are removed."""
 
     def __init__(self) -> None:
         self.calls = 0
@@ -38,7 +38,7 @@ class Wrappers:
         self._registered, self._refused = False, -math.inf
 
     def install(self) -> None:
-        """Like `remove`, this goes on from wherever Ctrl-C left either."""
+        """Register the wrappers. After Ctrl-C here or in `remove`, either can be run again."""
         if self.installed:
             return
         with self._lock:
@@ -49,7 +49,7 @@ class Wrappers:
             self.installed = True
 
     def remove(self) -> None:
-        """Unless they are needed, or a thread may be in one or about to be, and would crash."""
+        """Take the wrappers out, unless they are needed or a thread could be inside one."""
         if not self._registered or time.monotonic() < self._refused + _RETRY_SECONDS:
             return
         with self._lock:

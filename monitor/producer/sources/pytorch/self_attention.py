@@ -100,7 +100,7 @@ def on_own_tokens(
 
 
 def by_shape(attention: Attention, call: ModuleCall) -> Attention | None:
-    """The same where the layer's input is out of sight, as in compiled code."""
+    """As `on_own_tokens`, where the layer's input cannot be seen, as in compiled code."""
     if not (isinstance(attention, Softmax) and attention.flat):
         return attention
     own = vars(call.module)

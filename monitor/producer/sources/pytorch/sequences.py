@@ -23,10 +23,16 @@ SHARED_CACHE = (
     "has several sequences in one row on a cache, as in continuous batching or tree decoding, and "
     "their windows cannot be told apart; use generate(), which gives each sequence a row"
 )
+_MANY_RESTARTS = 32
+_RESTARTS = (
+    "no decode step continues the one before, so windows never fill. A thread that takes turns "
+    "between caches of its own, or edits them at every step, does that; give each sequence a "
+    "thread or a transformers cache"
+)
 
 
 @dataclass
-class _Batch:
+class _Progress:
     """Where the watched sequences of one request stood after its last captured call."""
 
     request: Request
@@ -37,15 +43,15 @@ class _Batch:
     """Those of the first watched row's window."""
 
 
-Batches = dict[str, _Batch]
+Requests = dict[str, _Progress]
 """By stream."""
 
 
 class Owners(NamedTuple):
     """The requests that a call may continue: those of its thread, and of any cache that it has."""
 
-    thread: Batches
-    cache: Batches
+    thread: Requests
+    cache: Requests
 
 
 class Sequences:
@@ -53,31 +59,36 @@ class Sequences:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._batches: weakref.WeakKeyDictionary[Any, Batches] = weakref.WeakKeyDictionary()
-        self._orphans: deque[Batches] = deque()
+        self._requests: weakref.WeakKeyDictionary[Any, Requests] = weakref.WeakKeyDictionary()
+        self._orphans: deque[Requests] = deque()
         self._streams: weakref.WeakKeyDictionary[StackInfo, dict[tuple[bool, bool], str]]
         self._streams = weakref.WeakKeyDictionary()
         self._names: set[str] = set()
+        self._restarts = 0
 
     def owners(self, cache: Any) -> Owners:
-        thread = self._batches_of(threading.current_thread())
-        return Owners(thread, thread if cache is None else self._batches_of(cache))
+        thread = self._requests_of(threading.current_thread())
+        return Owners(thread, thread if cache is None else self._requests_of(cache))
 
-    def _batches_of(self, owner: Any) -> Batches:
-        if (batches := self._batches.get(owner)) is None:
-            batches = self._batches[owner] = {}
+    def _requests_of(self, owner: Any) -> Requests:
+        if (requests := self._requests.get(owner)) is None:
+            requests = self._requests[owner] = {}
             # The collector may run in the middle of a send, so it only leaves a note.
-            weakref.finalize(owner, self._orphans.append, batches).atexit = False
-        return batches
+            weakref.finalize(owner, self._orphans.append, requests).atexit = False
+        return requests
+
+    def finish_all(self) -> None:
+        self._orphans.extend(self._requests.values())
+        self.finish_orphans()
 
     def finish_orphans(self) -> None:
         """End the requests whose caches have gone."""
         while self._orphans:
             try:
-                batches = self._orphans.popleft()
+                requests = self._orphans.popleft()
             except IndexError:  # Another thread was quicker.
                 return
-            for batch in list(batches.values()):
+            for batch in list(requests.values()):
                 self._session.finish(batch.request)
 
     def new_rows(
@@ -122,12 +133,12 @@ class Sequences:
         for row in rows.shown[:1]:
             if (each := stack.sequences[row].surprisals) is not None and blocks[row].size > 1:
                 rows.surprisal = float(each[1 - blocks[row].size :].mean())
-        batches = owners.cache if stack.on_cache else owners.thread
-        if not live and (batch := batches.pop(stream, None)):
+        requests = owners.cache if stack.on_cache else owners.thread
+        if not live and (batch := requests.pop(stream, None)):
             self._session.finish(batch.request)
         if rows.shown and (stack.generating or (causal and not call.series.training)):
-            same = self._follow(rows, stack, batches, call, ids[rows.shown[0]])
-            if not same and batches is not owners.cache:  # The model made a cache unasked.
+            same = self._follow(rows, stack, requests, call, ids[rows.shown[0]])
+            if not same and requests is not owners.cache:  # The model made a cache unasked.
                 self._follow(rows, stack, owners.cache, call, ids[rows.shown[0]])
         return rows
 
@@ -135,26 +146,31 @@ class Sequences:
         self,
         rows: NewRows,
         stack: StackWindows,
-        batches: Batches,
+        requests: Requests,
         call: CallSnapshot,
         ids: list[int],
     ) -> bool:
         """Join `rows` to the request that they continue, or else begin one and return False."""
-        first, batch = rows.shown[0], batches.get(rows.stream)
+        first, batch = rows.shown[0], requests.get(rows.stream)
         end, same = rows.blocks[first].end, False
         if batch and not stack.cached:
             same = _is_longer(batch, first, end, ids, call, stack.generation.active)
         elif batch and batch.call.missed != call.missed:
-            same = end > batch.ends.get(first, end)
+            # With no cache to know it by, only a token for each call shows that it is the same.
+            grown = end - batch.ends.get(first, end)
+            same = grown > 0 if stack.has_cache else grown == 1 + call.missed - batch.call.missed
         elif batch:
             rows.parents = _parents(batch, stack, rows)
             same = first in rows.parents
         if batch and same:
             rows.surprisal = _surprisal(batch, stack, rows, call, ids)
+        self._restarts = self._restarts + 1 if stack.cached and not same else 0
+        if self._restarts == _MANY_RESTARTS:
+            self._session.channel.tell("window_restarts", _RESTARTS)
         if batch and not same:
             self._session.finish(batch.request)
         if not (batch and same):
-            batch = batches[rows.stream] = _Batch(Request(), call)
+            batch = requests[rows.stream] = _Progress(Request(), call)
         batch.call, batch.ids = call, ids
         for row, block in rows.blocks.items():
             batch.ends[row], batch.sequences[row] = block.end, stack.sequences[row]
@@ -197,22 +213,22 @@ def _block(sequence: SequenceWindow, window: int, causal: bool) -> Block | None:
 
 
 def _surprisal(
-    batch: _Batch, stack: StackWindows, rows: NewRows, call: CallSnapshot, ids: list[int]
+    batch: _Progress, stack: StackWindows, rows: NewRows, call: CallSnapshot, ids: list[int]
 ) -> float | None:
     """That of the newest token, if the request's last call predicted it."""
     row = rows.shown[0]
     if stack.cached:
         parent = rows.parents.get(row, -1)
-        follows = batch.ends.get(parent) == rows.blocks[row].end - 1
+        follows = batch.ends.get(parent) == rows.blocks[row].start == rows.blocks[row].end - 1
     else:
-        parent, follows = row, call.calls == batch.call.calls + 1
+        parent, follows = row, call.missed == batch.call.missed
     predicted = batch.sequences[parent].next_token if follows else None
     if predicted is None or not ids or not 0 <= ids[-1] < len(predicted):
         return rows.surprisal
     return -float(predicted[ids[-1]])
 
 
-def _parents(batch: _Batch, stack: StackWindows, rows: NewRows) -> dict[int, int]:
+def _parents(batch: _Progress, stack: StackWindows, rows: NewRows) -> dict[int, int]:
     """For each row, that of the last call which it can be shown to continue."""
     parents, reordered = {}, stack.generation.parents
     for row, block in rows.blocks.items():
@@ -245,10 +261,10 @@ def _same_keys(now: Tensor, before: Tensor) -> bool:
 
 
 def _is_longer(
-    batch: _Batch, row: int, end: int, ids: list[int], call: CallSnapshot, generating: bool
+    batch: _Progress, row: int, end: int, ids: list[int], call: CallSnapshot, generating: bool
 ) -> bool:
     """Whether a call is the last with a token more a step, as in generation with no cache."""
-    steps, before = call.calls - batch.call.calls, batch.ends.get(row)
+    steps, before = 1 + call.missed - batch.call.missed, batch.ends.get(row)
     cropped = generating and end == before and bool(ids)  # The context is full.
     if before is None or not (end - before == steps or cropped):
         return False

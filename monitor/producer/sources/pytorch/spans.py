@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from monitor.producer.sources.pytorch import caches
-from monitor.producer.sources.pytorch.attention import Attention, Index, Span, readable
+from monitor.producer.sources.pytorch.attention import Attention, Index, Span, is_cheap_to_read
 from monitor.producer.sources.pytorch.inputs import Inputs
 
 CAUSAL, BIDIRECTIONAL, UNCLEAR = 1, 0, -1
@@ -25,7 +25,7 @@ def locate(attention: Attention, inputs: Inputs, sample: int, window: int, causa
     elif attention.bias:
         span = _cached(attention, inputs, sample, window)
     if span:
-        return _read(span) if readable(attention.device) else span
+        return _read(span) if is_cheap_to_read(attention.device) else span
     stop = keys if causal else min(keys, window)
     start, offset = max(0, stop - window), keys - queries
     rows = slice(max(0, start - offset), stop - offset)
@@ -52,7 +52,7 @@ def _square(
     """None if the row is one sequence with no padding."""
     batch, length, device = attention.batch, attention.keys, attention.device
     starts = inputs.document_starts(sample, batch, length)
-    if starts is not None and readable(starts.device) and not starts[1:].any():
+    if starts is not None and is_cheap_to_read(starts.device) and not starts[1:].any():
         starts = None
     if (mask := inputs.padding_mask(batch, length, exact=True)) is not None:
         real = mask[sample].to(device, non_blocking=True) != 0
@@ -70,10 +70,12 @@ def _square(
     if starts is not None:
         starts, joined = starts.to(device, non_blocking=True), _reads_previous(attention, sample)
         if causal:  # A document of one token is passed over: padding is often numbered 0.
-            leaks = ((starts & joined & real)[1:-1] & ~starts[2:] & real[:-2]).sum()
+            leaks = ((starts & joined & real)[1:-1] & ~starts[2:] & ~starts[:-2] & real[:-2]).sum()
         else:  # An encoder's positions may restart within a sequence, as at each line of a table.
             starts = starts & ~joined
-        real = _one_document(real, starts, window, causal)
+        sure = inputs.surely_real(batch, length)
+        content = real if sure is None else sure[sample].to(device, non_blocking=True)
+        real = _one_document(real, content, starts, window, causal)
     ranks = real.cumsum(0)
     count = ranks[-1]
     index = _up_to(ranks, count if causal else count.clamp(max=window), window)
@@ -103,11 +105,17 @@ def _read_mask(attention: Attention, sample: int) -> tuple[Tensor, Tensor]:
     return real, ~(earlier & (wanted > 0)).any(0)
 
 
-def _one_document(real: Tensor, starts: Tensor, window: int, causal: bool) -> Tensor:
-    """Of the documents that fill most of the window, a decoder's last or an encoder's first."""
+def _one_document(
+    real: Tensor, content: Tensor, starts: Tensor, window: int, causal: bool
+) -> Tensor:
+    """Of the documents that fill most of the window, a decoder's last or an encoder's first.
+
+    One that has no `content` is padding that was numbered as a document.
+    """
     documents = (starts & real).cumsum(0)
     numbers = torch.arange(len(real) + 1, device=real.device)
     sizes = torch.zeros_like(numbers).index_add_(0, documents, real.long())
+    sizes *= torch.zeros_like(numbers).index_add_(0, documents, content.long()) > 0
     merit = sizes.clamp(max=window) * len(numbers) + (numbers if causal else -numbers)
     return real & (documents == merit.argmax())
 

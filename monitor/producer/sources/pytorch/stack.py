@@ -74,8 +74,11 @@ class StackWindows(NamedTuple):
     cached: bool
     """The rows follow others that a cache holds."""
     on_cache: bool
-    """They do, or the caller has asked for a cache to continue from."""
+    """The rows are `cached`, or the caller has asked for a cache to continue from."""
+    has_cache: bool
+    """That cache is transformers', and so can be told from another."""
     generating: bool
+    """The sequences are being generated, with a cache or without."""
     layers: tuple[str, ...]
     heads: tuple[int, ...]
     sequences: dict[int, SequenceWindow]
@@ -117,7 +120,9 @@ class Stack:
         self.direction: Tensor | None = None
         self.names: list[str] = []
         """Of all the layers that have run."""
-        self._generation = current_generation() if causal else Generation()
+        self._generation = (
+            current_generation() if causal and not inputs.has_labels else Generation()
+        )
         self._on_cache = self.cached or inputs.asks_for_cache
         self._has_requests = self._on_cache or self._generation.active
         self._selection = settings.layers
@@ -168,7 +173,7 @@ class Stack:
             self._fingerprints = dict(zip(self._rows, found, strict=True))
 
     def finish(
-        self, copy: PendingCopy, logits: Logits | None, *, training: bool
+        self, copy: PendingCopy, logits: Logits | None, ids: Tensor | None, *, training: bool
     ) -> StackWindows | None:
         """None if the settings select no layer or no sequence of this stack."""
         if self._selection and not self.info.selected.keys() >= set(self.names):
@@ -177,8 +182,11 @@ class Stack:
         if not layers or not self._rows:
             return None
         self.info.last = self._layers[-1].names[-1]
-        ids, generation = self.inputs.ids((self.batch, self.queries)), self._generation
-        generating = self.causal and (generation.active or (self._on_cache and not training))
+        generation = self._generation
+        is_step = self.cached and self.queries == 1
+        generating = self.causal and (
+            generation.active or is_step or (self._on_cache and not training)
+        )
         if ids is None or logits is None or len(logits.scores) != self.batch or not self.causal:
             logits = None
         predicts = generating or not training
@@ -189,6 +197,7 @@ class Stack:
             window=self.window,
             cached=self.cached,
             on_cache=self._on_cache,
+            has_cache=self.inputs.cache is not None,
             generating=generating,
             layers=tuple(name for one in layers for name in one.names),
             heads=tuple(one.heads for one in layers for _ in one.names),

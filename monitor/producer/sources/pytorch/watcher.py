@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from torch import OutOfMemoryError
+from torch import OutOfMemoryError, is_grad_enabled
 from torch.nn import Module
 from torch.utils.data import get_worker_info
 
@@ -17,7 +17,7 @@ from monitor.producer.channel import stream_prefix
 from monitor.producer.session import Session
 from monitor.producer.sources.pytorch import backends, caches, calls, diagnostics, private
 from monitor.producer.sources.pytorch.calls import ModuleCall
-from monitor.producer.sources.pytorch.cycle import Cycle, Knowledge
+from monitor.producer.sources.pytorch.cycle import Cycle, LayerLists
 from monitor.producer.sources.pytorch.decode import DecodePlan
 from monitor.producer.sources.pytorch.inputs import Inputs
 from monitor.producer.sources.pytorch.kernels import WrapperCost, wrappers
@@ -31,7 +31,7 @@ from monitor.producer.training.progress import TrainingProgress
 from monitor.producer.transfer import PendingCopy
 
 _UPKEEP_SECONDS = 0.5
-_LULL = 16
+_MOST_IDLE_CALLS = 16
 """So many needless calls of the wrappers cost as much as taking them out and putting them back."""
 
 
@@ -79,6 +79,8 @@ class _OpenCycle:
     call: CallSnapshot | None = None
     capture: Cycle | None = None
     compiled: bool = False
+    learning: bool = False
+    """The model is in training mode, with gradients."""
     arguments: dict[str, Any] = field(default_factory=dict)
     """Those that it was given by name."""
     layers: set[int] = field(default_factory=set)
@@ -98,7 +100,7 @@ class Watcher:
         self._watch = partial(WatchedModel, decode=decode, groups=groups)
         self.only = None if model is None else self._watch(model)
         self._models: weakref.WeakKeyDictionary[Module, WatchedModel] = weakref.WeakKeyDictionary()
-        self._knowledge: Knowledge = weakref.WeakKeyDictionary()
+        self._lists: LayerLists = weakref.WeakKeyDictionary()
         self._plans: weakref.WeakKeyDictionary[Any, tuple[CallSeries, int, DecodePlan]]
         self._plans = weakref.WeakKeyDictionary()
         self._open: dict[tuple[int, CallSeries], _OpenCycle] = {}
@@ -122,6 +124,13 @@ class Watcher:
         return recent and self.session.channel.watched and not self.session.failed
 
     def claims(self, module: Module) -> bool:
+        try:
+            return self._is_watched(module)
+        except Exception as error:
+            self.session.fail(error)
+            return False
+
+    def _is_watched(self, module: Module) -> bool:
         if type(module).__hash__ is None:  # A dataclass, which no model can contain.
             return False
         if self.only is None:
@@ -163,7 +172,8 @@ class Watcher:
         if self._upkeep.is_alive():
             self._upkeep.join(_UPKEEP_SECONDS)
         self.end_open_cycles()
-        self.session.guard(self._diagnostics.last_word)
+        self.session.guard(self._diagnostics.tell_pending)
+        self._sequences.finish_all()
         self.session.close()
         wrappers.remove()
         if not calls.watchers:
@@ -224,7 +234,7 @@ class Watcher:
         if cycle is None or id(module) in cycle.layers:
             self._sequences.finish_orphans()
             cycle = _OpenCycle(watched, series, self.session.begin(series), compiled=compiled)
-            cycle.arguments = call.kwargs
+            cycle.arguments, cycle.learning = call.kwargs, series.training and is_grad_enabled()
             if cycle.call and not self._diagnostics.cannot_see(module):
                 if watched.label is None:  # This happens once, so it is kept out of the budget.
                     watched.prepare()
@@ -244,13 +254,17 @@ class Watcher:
 
     def _capture(self, cycle: _OpenCycle, call: ModuleCall, listed: bool) -> Cycle:
         layout, outer, plan = cycle.watched.layout, [call], {}
+        if layout.refresh():
+            self._plans.clear()
+            for info in (one for known in self._lists.values() for one in known.stacks.values()):
+                info.selected = {}
         if listed:
             outer += [one for one in calls.enclosing_methods() if one.module in layout][:1]
         elif self._plans and (cache := caches.find_cache(call.arguments.values())) is not None:
             series, batch, kept = self._plans.pop(cache, (None, 0, {}))
             if series is cycle.series and Inputs(outer, True).is_step(batch):
                 plan = kept
-        return Cycle(outer, layout, self._knowledge, self.session, plan)
+        return Cycle(outer, layout, self._lists, self.session, plan)
 
     def _keep_open(self, cycle: _OpenCycle, output: Any) -> None:
         self._open[threading.get_ident(), cycle.series] = cycle
@@ -262,7 +276,9 @@ class Watcher:
         if captured:
             evaluating = self.progress.is_evaluating
             session.guard(private.unobserved, self._report, cycle, output, numbers, evaluating)
-            self._wrappers_needed_until = min(self._wrappers_needed_until, wrappers.calls + _LULL)
+            self._wrappers_needed_until = min(
+                self._wrappers_needed_until, wrappers.calls + _MOST_IDLE_CALLS
+            )
         seconds = self._cost.collect()
         if session.channel.watched:
             session.budget.spend(seconds, optional=captured)
@@ -313,7 +329,9 @@ class Watcher:
         has_one_decoder = sum(stack.causal for stack in stacks) == 1
         logits = cycle.watched.logits_in(output) if has_one_decoder else None
         for stack in stacks:
-            if windows := stack.finish(copy, logits, training=cycle.series.training):
+            if windows := stack.finish(
+                copy, logits, capture.ids_of(stack), training=cycle.learning
+            ):
                 taken.append((windows, self._sequences.owners(_cache_of(stack, output))))
         self._diagnostics.saw_attention |= bool(stacks)
         self._explain(cycle, capture, stacks, shown=bool(taken))
@@ -323,7 +341,11 @@ class Watcher:
                 call, lambda: [new_rows(*one, call, label) for one in taken], copy, numbers
             )
             numbers.clear()
-        if len(stacks) == 1 and capture.plan and (capture.planned or _is_told_outside(capture)):
+        if (
+            len(stacks) == 1
+            and capture.plan
+            and (capture.planned or _outer_call_shows_inputs(capture))
+        ):
             self._plans[stacks[0].inputs.cache] = cycle.series, stacks[0].batch, capture.plan
 
     def _explain(
@@ -366,7 +388,7 @@ def _cache_of(stack: Stack, output: Any) -> Any:
     return cache
 
 
-def _is_told_outside(capture: Cycle) -> bool:
+def _outer_call_shows_inputs(capture: Cycle) -> bool:
     """Whether the outermost call shows all that the inner ones do, as the fast route needs."""
     (stack,) = capture.stacks.values()
     inner, outer, shape = stack.inputs, Inputs(capture.outer, True), (stack.batch, 1)

@@ -108,6 +108,14 @@ def test_a_compiled_function_around_the_model_is_explained():
         assert step(text) == pytest.approx(6)
 
 
+def test_a_compiled_step_after_an_eager_prefill_is_said_to_be_left_out():
+    model, text = Decoder(), ids(1, 6)
+    step = torch.compile(lambda text: model(text).sum(), fullgraph=True, backend="aot_eager")
+    with watching(model, events=True) as seen:
+        model(text), step(text)
+    assert ([event.kind for event in seen.events], len(seen.frames())) == (["left_out"], 1)
+
+
 def test_a_watched_model_pickles_and_copies():
     model, text = Decoder(), ids(1, 6)
     unwatched = pickle.dumps(model)

@@ -28,7 +28,7 @@ def masks(request, monkeypatch):
     """On a GPU the mask's values are out of reach until the cycle is over."""
     if request.param == "left on the device":
         for module in (attention, cycle, spans):
-            monkeypatch.setattr(module, "readable", lambda device: False)
+            monkeypatch.setattr(module, "is_cheap_to_read", lambda device: False)
 
 
 def assert_steps(windows, maps, prompt, sample=0):

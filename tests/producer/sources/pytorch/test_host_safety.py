@@ -35,7 +35,10 @@ def test_inductors_warm_up_of_a_graph_is_left_alone():
 
 def test_nothing_is_logged_or_probed_while_a_graph_is_recorded():
     model, probe = Decoder(), mock.Mock()
-    with watching(model) as seen, mock.patch.object(session, "is_capturing_graph", lambda: True):
+    with (
+        watching(model) as seen,
+        mock.patch.object(session, "is_capturing_graph", return_value=True),
+    ):
         seen.handle._watcher.session.probe = probe
         seen.handle.log(loss=model(ids(1, 6)).sum())
     assert (seen.scalars, probe.after_cycle.call_count) == ([], 0)

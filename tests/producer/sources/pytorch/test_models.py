@@ -54,7 +54,7 @@ def test_padding_is_removed(kind, attention, side, window):
 
 def test_a_wrong_guess_at_the_mask_costs_one_frame(monkeypatch):
     for module in (cycle, spans):  # As on a GPU.
-        monkeypatch.setattr(module, "readable", lambda device: False)
+        monkeypatch.setattr(module, "is_cheap_to_read", lambda device: False)
     model, x = nn.MultiheadAttention(16, 2, batch_first=True), torch.randn(2, 12, 16)
     hidden = padded("right")[0] == 0
     with watching(model, window=5) as seen:

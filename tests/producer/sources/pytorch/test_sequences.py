@@ -45,7 +45,7 @@ def test_a_packed_rows_window_lies_in_one_document(
     lengths, document, told_by, kernel, on_a_gpu, monkeypatch
 ):
     for module in (attention, cycle, spans) if on_a_gpu else ():
-        monkeypatch.setattr(module, "readable", lambda device: False)
+        monkeypatch.setattr(module, "is_cheap_to_read", lambda device: False)
     model, text, (positions, mask) = (
         tiny("llama", attention=kernel),
         ids(1, sum(lengths)),
