@@ -329,6 +329,8 @@ class Reading(Stamped, frozen=True, kw_only=True):
     Null while learning, and for a generated sequence's first 35 tokens."""
     loop: int | None = None
     """The period, in tokens, of a loop that this request is still in."""
+    redone: bool = False
+    """The recording was resumed, and an earlier attempt had already reached this step."""
     warming: bool = False
     """The window is still filling, so Φ rises with its length alone."""
     gap: bool = False

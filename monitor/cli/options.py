@@ -63,6 +63,7 @@ class Options:
     split: float | None = None
     max_size: int | None = None
     force: bool = False
+    resume: bool = False
 
 
 def _group(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -117,6 +118,7 @@ consuming = _group(
         "By default 10GB, or a quarter of the free space if that is less.",
     ),
     _switch("--force", help="Overwrite an existing recording."),
+    _switch("--resume", help="Continue the recording if there is one, and otherwise start it."),
     *(click.option(kind.flag, metavar=kind.metavar, help=kind.help) for kind in OUTPUTS),
 )
 

@@ -148,15 +148,17 @@ def _equip(loop: "Loop", options: Options) -> None:
             options.record,
             settings,
             force=options.force,
+            resume=options.resume,
             readings_only=options.record_readings_only,
             split_bytes=None if options.split is None else int(options.split * 1e6),
             max_bytes=options.max_size,
             emit=loop.post,
         )
+        loop.resumption = loop.engine.recorder.resumption
     elif options.record_readings_only or options.split or options.force:
         raise ConfigError("--record-readings-only, --split and --force need --record FILE")
-    elif options.max_size is not None:
-        raise ConfigError("--max-size needs --record FILE")
+    elif options.max_size is not None or options.resume:
+        raise ConfigError("--max-size and --resume need --record FILE")
     if not options.as_json:
         loop.recent = Recent(settings.window)
     loop.outputs.append(SlowMeasures(loop.post))

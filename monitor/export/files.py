@@ -1,7 +1,9 @@
 """Files made from a recording, such as exports and reports."""
 
 import os
+import signal
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,15 +27,40 @@ def replacing(path: Path, inputs: Iterable[Path], force: bool) -> Iterator[IO[by
             raise RecordingError(
                 f"{path} exists; choose another name, or add --force to replace it"
             )
-        descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=".phi-", suffix=".tmp")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                yield file
-            Path(name).replace(target)
-        finally:
-            Path(name).unlink(missing_ok=True)
+        with _cleaning_up_on_signals():
+            descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=".phi-", suffix=".tmp")
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    yield file
+                Path(name).replace(target)
+            finally:
+                Path(name).unlink(missing_ok=True)
     except OSError as error:
         raise RecordingError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _cleaning_up_on_signals() -> Iterator[None]:
+    """SIGTERM and a hang-up still end the process, but only after the block has unwound."""
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = (signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    numbers = [number for number in fatal if signal.getsignal(number) == signal.SIG_DFL]
+    received: list[int] = []
+
+    def unwind(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # A second must not interrupt the cleaning up.
+            raise SystemExit(128 + number)
+
+    for number in numbers:
+        signal.signal(number, unwind)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def _is_recording(path: Path) -> bool:

@@ -11,8 +11,14 @@ from monitor.errors import RecordingError
 from monitor.export.files import replacing
 from monitor.export.npz import write_npz
 from monitor.recording.read.selection import Selection
-from monitor.recording.read.tables import flatten, scalar_column
-from monitor.records import Event, Reading, Record, Stamped, Transition, to_json
+from monitor.recording.read.tables import (
+    HEAD_COLUMNS,
+    READING_COLUMNS,
+    flatten,
+    head_rows,
+    scalar_column,
+)
+from monitor.records import Event, Record, Stamped, Transition, to_json
 
 FORMATS = ".csv", ".jsonl", ".npz"
 
@@ -33,16 +39,18 @@ def export(
     maps: bool = False,
     transitions: bool = False,
     events: bool = False,
+    heads: bool = False,
 ) -> int:
     """Write `selection` in the format that `path` ends in. Returns the number of rows."""
     kind = path.suffix.lower()
     if kind not in FORMATS:
         raise RecordingError(f"{path}: the name must end in {', '.join(FORMATS)}")
-    if transitions and events:
-        raise RecordingError("--transitions and --events are different tables; choose one")
+    tables = {"--transitions": transitions, "--events": events, "--heads": heads}
+    if len(chosen := [flag for flag, given in tables.items() if given]) > 1:
+        raise RecordingError(f"{' and '.join(chosen)} are different tables; choose one")
     table = Transition if transitions else Event if events else None
     asked = {"--detail": (detail, ".jsonl"), "--maps": (maps, ".npz")}
-    asked |= {"--transitions": (transitions, ".csv"), "--events": (events, ".csv")}
+    asked |= {flag: (given, ".csv") for flag, given in tables.items()}
     for flag, (given, needs) in asked.items():
         if given and kind != needs:
             raise RecordingError(f"{flag} is for a {needs} file, and {path} is not one")
@@ -53,6 +61,8 @@ def export(
             rows = write_npz(selection, file, path.resolve().parent, maps)
         elif kind == ".jsonl":
             rows = _write_lines(file, selection.records(detail))
+        elif heads:
+            rows = _write_csv(file, list(HEAD_COLUMNS), head_rows(selection.readings(detail=True)))
         else:
             rows = _write_csv(
                 file, *(_records(selection, table) if table else _readings(selection))
@@ -70,15 +80,14 @@ def as_text(cell: str) -> str:
 
 
 def _readings(selection: Selection) -> tuple[list[str], Iterator[dict[str, Any]]]:
-    fields = [name for name in Reading.__struct_fields__ if name not in ("scalars", "detail")]
-    names = {name: None for reading in selection.readings() for name in reading.scalars}
+    names = {name: None for row in selection.rows() for name in row.scalars}
     # `token` is the window's newest: in generation, the one that this cycle read.
     rows = (
         flatten(each)
         | {"token": each.detail.tokens[-1] if each.detail and each.detail.tokens else None}
-        for each in selection.readings(detail=True)
+        for each in selection.rows(detail=True)
     )
-    return [*fields, "token", *map(scalar_column, names)], rows
+    return [*READING_COLUMNS, "token", *map(scalar_column, names)], rows
 
 
 def _records(

@@ -1,11 +1,11 @@
-"""Writes a recording as NumPy arrays, with one row a reading, in memory that does not grow."""
+"""Writes a recording as NumPy arrays, from the readings' table, in memory that does not grow."""
 
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -17,9 +17,11 @@ from numpy.typing import NDArray
 from monitor.errors import RecordingError
 from monitor.limits import check_frame
 from monitor.recording.read.selection import Selection
+from monitor.recording.read.tables import LoggedRow
 from monitor.records import Detail, Level, Reading, StreamKey
 
 Array = NDArray[Any]
+_Row = Reading | LoggedRow
 
 _BATCH = 256
 _NOT_NUMBERS = "run", "stream", "producer", "request", "level", "scalars", "detail"
@@ -28,13 +30,14 @@ _TYPES = {
     for each in msgspec.structs.fields(Reading)
     if each.name not in _NOT_NUMBERS
 } | {"level": f"<U{max(map(len, Level))}"}
+_MISSING = {"<i8": -1, "?": False, "<f8": None, _TYPES["level"]: ""}
 
 
 @dataclass
 class _Shape:
     """What must be known of a stream before the first byte of its arrays is written."""
 
-    readings: int = 0
+    rows: int = 0
     tokens: int = 0
     token_length: int = 0
     request_length: int = 1
@@ -45,14 +48,14 @@ class _Shape:
     """Some, such as `distance`, begin only partway through a run."""
     detail: Detail | None = None
 
-    def add(self, reading: Reading) -> None:
-        self.first = min(self.first, reading.cycle) if self.readings else reading.cycle
-        self.last = max(self.last, reading.cycle)
-        self.request_length = max(self.request_length, len(reading.request or ""))
-        self.readings += 1
-        self.tokens = max(self.tokens, reading.tokens)
-        self.scalars.update(reading.scalars)
-        if detail := reading.detail:
+    def add(self, row: _Row) -> None:
+        self.first = min(self.first, row.cycle) if self.rows else row.cycle
+        self.last = max(self.last, row.cycle)
+        self.request_length = max(self.request_length, len(row.request or ""))
+        self.rows += 1
+        self.tokens = max(self.tokens, row.tokens if isinstance(row, Reading) else 0)
+        self.scalars.update(row.scalars)
+        if detail := row.detail:
             self.signals |= dict.fromkeys(detail.per_head)
             self.token_length = max(self.token_length, *map(len, detail.tokens or ("",)))
             if self.detail is None or sum(detail.heads) > sum(self.detail.heads):
@@ -62,21 +65,27 @@ class _Shape:
 def write_npz(selection: Selection, file: IO[bytes], scratch: Path, maps: bool) -> int:
     """Write each stream's arrays, under a prefix if there are several. Returns the rows."""
     shapes: dict[StreamKey, _Shape] = {}
-    for reading in selection.readings(detail=True):
-        shapes.setdefault(reading.key, _Shape()).add(reading)
+    for row in selection.rows(detail=True):
+        shapes.setdefault(row.key, _Shape()).add(row)
+    # Streams of nothing but logged numbers go last, so that they renumber no other.
+    keys = sorted(shapes, key=lambda key: key not in selection.recording.extents)
     with zipfile.ZipFile(file, "w") as archive:
-        for key, prefix in _prefixes(list(shapes)).items():
-            stream, shape = replace(selection, stream=key), shapes[key]
+        for key, prefix in _prefixes(keys).items():
+            shape = shapes[key]
             constants: dict[str, object] = key._asdict()
             if shape.detail:
                 constants |= {"layers": shape.detail.layers, "heads": shape.detail.heads}
             for name, value in constants.items():
                 with archive.open(f"{prefix}{name}.npy", "w") as entry:
                     np.lib.format.write_array(entry, np.array(value))
-            _write_columns(archive, prefix, stream, shape, scratch)
-            if maps:
-                _write_maps(archive, prefix, stream, key, shape, scratch)
-    return sum(shape.readings for shape in shapes.values())
+            _write_columns(archive, prefix, _rows_of(selection, key, True), shape, scratch)
+            if maps and shape.tokens:
+                _write_maps(archive, prefix, selection, key, shape, scratch)
+    return sum(shape.rows for shape in shapes.values())
+
+
+def _rows_of(selection: Selection, key: StreamKey, detail: bool) -> Iterator[_Row]:
+    return (row for row in selection.rows(detail) if row.key == key)
 
 
 def _prefixes(keys: list[StreamKey]) -> dict[StreamKey, str]:
@@ -86,18 +95,18 @@ def _prefixes(keys: list[StreamKey]) -> dict[StreamKey, str]:
 
 
 def _write_columns(
-    archive: zipfile.ZipFile, prefix: str, stream: Selection, shape: _Shape, scratch: Path
+    archive: zipfile.ZipFile, prefix: str, rows: Iterator[_Row], shape: _Shape, scratch: Path
 ) -> None:
     # An archive takes one entry at a time, so the columns grow side by side in files of their own.
     with tempfile.TemporaryDirectory(dir=scratch, prefix=".phi-") as folder:
-        readings, columns = stream.readings(detail=True), {}
-        while batch := list(islice(readings, _BATCH)):
+        columns = {}
+        while batch := list(islice(rows, _BATCH)):
             columns = dict(_columns(batch, shape))
             for number, column in enumerate(columns.values()):
                 with Path(folder, str(number)).open("ab") as spool:
                     spool.write(column.tobytes())
         for number, (name, column) in enumerate(columns.items()):
-            size = shape.readings, *column.shape[1:]
+            size = shape.rows, *column.shape[1:]
             with (
                 _entry(archive, prefix + name, column.dtype, size) as entry,
                 Path(folder, str(number)).open("rb") as source,
@@ -105,9 +114,9 @@ def _write_columns(
                 shutil.copyfileobj(source, entry)
 
 
-def _columns(batch: list[Reading], shape: _Shape) -> Iterator[tuple[str, Array]]:
+def _columns(batch: list[_Row], shape: _Shape) -> Iterator[tuple[str, Array]]:
     for name, kind in _TYPES.items():
-        yield name, np.array([getattr(reading, name) for reading in batch], kind)
+        yield name, np.array([getattr(row, name, _MISSING[kind]) for row in batch], kind)
     yield "request", np.array([each.request or "" for each in batch], f"<U{shape.request_length}")
     for name in sorted(shape.scalars):
         values = np.array([reading.scalars.get(name) for reading in batch], float)
@@ -141,25 +150,26 @@ def _padded(rows: list[Any], width: int, kind: str = "<f4", missing: object = np
 def _write_maps(
     archive: zipfile.ZipFile,
     prefix: str,
-    stream: Selection,
+    selection: Selection,
     key: StreamKey,
     shape: _Shape,
     scratch: Path,
 ) -> None:
-    run = stream.recording.run_of(key)
+    run = selection.recording.run_of(key)
     frame = next(run.stored_frames(key, shape.first, shape.last), None)
     heads = sum(shape.detail.heads if shape.detail else frame.heads if frame else ())
     check_frame(heads, shape.tokens)
     padded = np.empty((heads, shape.tokens, shape.tokens), "<f2")
-    if (size := shape.readings * padded.nbytes) > shutil.disk_usage(scratch).free:
+    if (size := shape.rows * padded.nbytes) > shutil.disk_usage(scratch).free:
         raise RecordingError(
             f"these maps take {size / 1e9:,.1f} GB, more than the disk has free; "
             "choose fewer with --cycles"
         )
-    with _entry(archive, prefix + "maps", padded.dtype, (shape.readings, *padded.shape)) as entry:
-        for block in islice(run.windows(key, shape.first, shape.last), shape.readings):
+    with _entry(archive, prefix + "maps", padded.dtype, (shape.rows, *padded.shape)) as entry:
+        windows = run.windows(key, shape.first, shape.last)
+        for row in _rows_of(selection, key, False):
             padded.fill(np.nan)
-            if block:
+            if isinstance(row, Reading) and (block := next(windows, None)):
                 padded[: len(block.rows), : block.size, : block.size] = block.rows[:heads]
             entry.write(padded.tobytes())
 

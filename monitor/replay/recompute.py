@@ -26,6 +26,7 @@ from monitor.records import (
     Reading,
     Record,
     RequestEnd,
+    Scalars,
     Stamped,
     StreamKey,
 )
@@ -152,6 +153,8 @@ class _Measurer:
         self._plain = Engine(settings, calibration)
         self._engines: dict[StreamKey, Engine] = {}
         self._next_seq: dict[StreamKey, int] = {}
+        self._attempts: dict[StreamKey, int] = {}
+        self._calibration = calibration
         self._gaps = Gaps()
 
     def records(self, since: int, closing: threading.Event) -> Iterator[Timed]:
@@ -174,17 +177,19 @@ class _Measurer:
         key = frame.key
         # The recorded state stands in for frames that the files lack, if it was got as ours is.
         # An unwatched producer numbers no frames, so `seq` alone does not show a break.
-        broken = self._run.resumes_at(frame)
+        attempt = self._run.attempts.number(frame)
+        restarted, self._attempts[key] = self._attempts.get(key, attempt) != attempt, attempt
+        broken = restarted or self._run.resumes_at(frame)
         follows = frame.seq == self._next_seq.get(key) and not broken
         resumes = isinstance(item, Keyframe) and item.seekable and self._unchanged and not follows
-        if resumes:
-            self._engines[key] = Engine(self._settings)
+        if resumes or restarted:
+            self._engines[key] = Engine(self._settings, self._calibration)
         # The engine takes from a keyframe only the state that it lacks.
         records = self._engines.get(key, self._plain).step(item if self._unchanged else frame)
         if records and isinstance(reading := records[0], Reading):
             incomplete = self._run.is_thinned or any(part.damaged for part in self._run.parts)
             lost = resumes and key in self._next_seq and incomplete
-            records[0] = self._gaps.mark(reading, resumes=broken or lost)
+            records[0] = self._gaps.mark(self._run.attempts.flag(reading), resumes=broken or lost)
             self._next_seq[key] = frame.seq + 1
         return records
 
@@ -196,4 +201,6 @@ class _Measurer:
 
 def _is_remade(record: Record) -> TypeGuard[Stamped]:
     """Whether this record of the engine's replaces a stored one. Other events stay as stored."""
-    return record.kind in _REMADE if isinstance(record, Event) else isinstance(record, Stamped)
+    if isinstance(record, Event):
+        return record.kind in _REMADE
+    return isinstance(record, Stamped) and not isinstance(record, Scalars)

@@ -84,7 +84,7 @@ def test_a_run_ends_with_its_last_producer_and_keeps_their_counts(state, note):
     frames = [make_frame(MAPS), make_frame(MAPS, producer="p1")]
     _, (one_left, none_left) = one_turn([*frames, first, last])
     assert (one_left.state, none_left.state, none_left.note) == ("live", "ended", note)
-    assert (none_left.received, none_left.dropped) == (2, 4 if state == "ended" else 2)
+    assert (none_left.received, none_left.dropped) == (2, 4)
 
 
 def test_a_run_that_sends_only_probes_is_live():

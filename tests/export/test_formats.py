@@ -1,5 +1,8 @@
 import csv
+import signal
 import stat
+import subprocess
+import sys
 
 import numpy as np
 import pandas
@@ -162,3 +165,28 @@ def test_a_format_that_cannot_hold_what_was_asked_is_refused(path, name, options
     record(path, generation(3))
     with pytest.raises(RecordingError, match=cause):
         write(path, name, **options)
+
+
+EXPORTER = """
+import sys, time
+from pathlib import Path
+import monitor
+from monitor.export.formats import export
+from monitor.recording.read.selection import Selection
+
+def pause(share):
+    if any(Path(sys.argv[1]).parent.glob(".phi-*")):
+        print("writing", flush=True)
+        time.sleep(600)
+
+export(Selection(monitor.open(sys.argv[1]), progress=pause), Path(sys.argv[2]))
+"""
+
+
+def test_a_terminated_export_leaves_nothing(path):
+    record(path, generation(70))
+    command = [sys.executable, "-c", EXPORTER, path, path.with_suffix(".npz")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as exporter:
+        assert exporter.stdout.readline() == b"writing\n"
+        exporter.terminate()
+    assert (exporter.returncode, list(path.parent.iterdir())) == (-signal.SIGTERM, [path])

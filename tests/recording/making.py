@@ -110,3 +110,10 @@ def brief(records):
 def as_json(records):
     """For comparing records that hold arrays."""
     return [to_json(record) for record in records]
+
+
+class Backlog(list):
+    """Stands for a receiver that has these messages waiting."""
+
+    def receive(self, timeout):
+        return self

@@ -58,7 +58,7 @@ class Gatherer:
         self._curve: list[Point] = []
         self._pending: list[Reading] = []
         self._last = first
-        self._count = self._reshaped = self._transitions = 0
+        self._count = self._redone = self._reshaped = self._transitions = 0
         self._sum = 0.0
         self._levels = Counter[Level]()
         self._first_changes: list[LevelChange] = []
@@ -114,6 +114,7 @@ class Gatherer:
         wanted = self._count in self._wanted
         self._pooled |= reading.request != self._last.request
         self._last, self._count, self._sum = reading, self._count + 1, self._sum + reading.phi
+        self._redone += reading.redone
         self._pending.append(reading.brief())
         if len(self._pending) == self._sampling.points:
             self._end_point()
@@ -185,6 +186,11 @@ class Gatherer:
         lost = {"dropped": last.dropped, "skipped": last.skipped, "invalid": last.invalid}
         if counts := [f"{count:,} {why}" for why, count in lost.items() if count]:
             notes.append(f"Frames with no reading: {', '.join(counts)}.")
+        if self._redone:
+            notes.append(
+                f"The run was resumed, and {counted(self._redone, 'reading')} of steps that it "
+                "redid count beside the earlier ones."
+            )
         if self._pooled:
             notes.append(
                 "Several requests are pooled. No measure over time steps from one to another."

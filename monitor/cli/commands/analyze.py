@@ -10,9 +10,11 @@ import msgspec
 from monitor.cli import opening
 from monitor.cli.options import FILE, measuring, overrides_of
 from monitor.cli.pages import page_file
-from monitor.config import load_settings
+from monitor.config import load_settings, resolve
 from monitor.errors import InputError
+from monitor.recording.format.codec import is_measuring
 from monitor.recording.read.tables import printable
+from monitor.replay.settings import refuse_recapture
 
 if TYPE_CHECKING:
     from monitor.analysis.subject import Subject
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 _TABLES = ".csv", ".tsv", ".txt"
 _OTHER_FORMATS = ".npz", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".pt"
 _TABLE_FLAGS = "columns", "whole", "decimal"
+_NPY_SETTINGS = "layers", "every", "device"
 _MARKS = {"point": ".", "comma": ","}
 
 
@@ -88,6 +91,9 @@ def _reader(files: Sequence[Path], choices: dict[str, Any]) -> Callable[[], list
     for other, (flags, used) in given.items():
         if used and other != kind:
             raise click.UsageError(f"{flags} for {other}, and {path} is read as {kind}")
+    for key in overrides:
+        if not is_measuring(key) and key not in _NPY_SETTINGS:
+            raise click.UsageError(f"`{key}` has no effect on an analysis; leave it out")
     if len(files) > 1 and kind != "a recording":
         raise click.UsageError(f"{kind} is analysed by itself; give one file")
 
@@ -95,6 +101,8 @@ def _reader(files: Sequence[Path], choices: dict[str, Any]) -> Callable[[], list
         from monitor.analysis.inputs import arrays, gathering, table
 
         recording = opening.open_recording(files) if kind == "a recording" else None
+        if recording:
+            refuse_recapture(*resolve(), recording)
         with opening.progress("Reading") as report:
             if recording:
                 return gathering.from_recording(recording, choices["stream"], report)

@@ -12,6 +12,7 @@ from monitor.labels import event_line
 from monitor.recording.read.selection import Selection
 from monitor.recording.read.summary import FileSummary, StreamSummary, Summary, summarise
 from monitor.recording.read.tables import printable
+from monitor.recording.write.allowance import size_text
 
 
 @click.command()
@@ -54,9 +55,9 @@ def _lines(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _file(file: FileSummary) -> str:
-    size = f"{file.bytes / 1e6:,.1f} MB" if file.bytes >= 1e5 else f"{file.bytes / 1e3:.1f} kB"
-    facts = [size, f"format {file.format}", file.state]
+    facts = [size_text(file.bytes), f"format {file.format}", file.state]
     facts += [f"part {file.part}"] * (file.part > 1)
+    facts += [f"attempt {file.attempt}"] * (file.attempt > 1)
     facts += [f"damaged in {_count(file.damaged, 'place')}"] * bool(file.damaged)
     return f"{file.path}: {', '.join(facts)}"
 
@@ -65,6 +66,7 @@ def _stream(stream: StreamSummary) -> Iterator[tuple[str, str]]:
     lasted = timedelta(seconds=round(min(abs(stream.seconds), 1e12)))
     span = f"{stream.seconds:.1f} s" if stream.seconds < 60 else lasted
     yield "cycles", f"{stream.first_cycle:,} to {stream.last_cycle:,}, over {span}"
+    yield from _coverage(stream)
     held = [_count(stream.readings, "reading"), _count(stream.transitions, "transition")]
     held += [_count(stream.marks, "mark")] * bool(stream.marks)
     held.append(f"{_count(stream.frames, 'frame')} of maps" if stream.frames else "no maps")
@@ -81,10 +83,31 @@ def _stream(stream: StreamSummary) -> Iterator[tuple[str, str]]:
     lost["empty"] = stream.empty
     if any(lost.values()):
         yield "unmeasured", ", ".join(f"{count:,} {why}" for why, count in lost.items() if count)
+    if stream.lost_at_end:
+        yield "", f"{stream.lost_at_end:,} of those were dropped after the last reading"
+    if stream.vanished:
+        yield "end", "the producer vanished without closing, so its last frames may be missing"
     if stream.scalars:
         yield "scalars", ", ".join(sorted(stream.scalars))
     for event in stream.diagnoses:
         yield "notice" if event.severity == "info" else event.severity, event_line(event)
+
+
+def _coverage(stream: StreamSummary) -> Iterator[tuple[str, str]]:
+    shares = [_share(stream.measured_cycles, stream.cycles, "cycle")] if stream.cycles else []
+    if stream.steps:
+        redone = ", ".join(f"{first:,} to {last:,}" for first, last in stream.redone_steps)
+        span = f"{stream.first_step:,} to {stream.last_step:,}"
+        yield "steps", f"{span}; redone: {redone}" if redone else span
+        if not stream.stream.endswith("/eval"):  # Evaluation is not meant to run at every step.
+            shares.insert(0, _share(stream.measured_steps, stream.steps, "step"))
+    if shares:
+        yield "measured", ", ".join(shares)
+
+
+def _share(part: int, whole: int, noun: str) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{part:,} of {_count(whole, noun)} ({1000 * part // whole / 10:g}%)"
 
 
 def _count(number: int, noun: str) -> str:

@@ -12,8 +12,9 @@ from monitor.cli.options import POSITIVE, Options, launching, measuring, parse, 
 from monitor.cli.session import present, stopping_on_signals
 from monitor.config import describe, resolve
 from monitor.recording import Recording
+from monitor.recording.format.codec import is_measuring
 from monitor.replay.calibrate import calibrate, normals
-from monitor.replay.settings import is_measuring, settings_for
+from monitor.replay.settings import refuse_recapture, settings_for
 from monitor.replay.source import ReplaySource
 from monitor.source import Source
 
@@ -87,6 +88,10 @@ def _refuse_what_would_be_ignored(
     sends = [key for key in ("name", "endpoint", "lossless", "insecure") if key in given]
     if sends and not publish:
         raise click.UsageError(f"--{sends[0]} needs --publish")
+    used = ("runtime_dir", "curve") if publish else ("theme", "ascii")
+    for key in given:
+        if key not in (*measures, *sends) and key.partition(".")[0] not in used:
+            raise click.UsageError(f"`{key}` has no effect on a replay; leave it out")
 
 
 def _recomputed(
@@ -96,6 +101,7 @@ def _recomputed(
     if any(run.is_thinned for run in recording.runs):
         opening.tell("some maps were left out to save the disk; only the others are measured again")
     values, (_, origins) = describe(options.settings), resolve(config, options.overrides)
+    refuse_recapture(options.settings, origins, recording)
     changes = {key: values[key] for key in origins if is_measuring(key)}
     settings = settings_for(recording.runs[0], options.settings, changes)
     calibration = None

@@ -5,12 +5,12 @@ docs/recordings.md is the specification. Files of every version must open for ev
 
 import struct
 from enum import IntEnum
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from mcap import records as mcap
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from monitor import records
 from monitor.config import Settings, describe
@@ -21,6 +21,21 @@ from monitor.records import Detail, Frame, Keyframe, Reading, Record, Stamped, t
 from monitor.transport import wire
 
 VERSION = 2
+MEASURING = "method", "window", "smoothing", "levels"
+"""The settings that readings depend on."""
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class Reached(Struct, frozen=True, kw_only=True):
+    """How far a stream had got when its recording was resumed."""
+
+    run: str
+    stream: str
+    producer: str
+    cycle: int
+    time: float
+    step: int | None = None
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -33,6 +48,21 @@ class Manifest(Struct, frozen=True, kw_only=True):
     readings_only: bool = False
     settings: dict[str, Any] = {}
     """As `stored_settings` gives them."""
+    attempt: int = 1
+    """Rises each time that the recording is resumed."""
+    reached: list[Reached] = []
+    """Of the attempts before."""
+
+
+class StreamEnd(Stamped, frozen=True, kw_only=True, tag="stream_end"):
+    """A stream's last counts, which take in the frames after its last reading."""
+
+    dropped: Count = 0
+    skipped: Count = 0
+    invalid: Count = 0
+    empty: Count = 0
+    vanished: bool = False
+    """The producer left without its last pulse, so more frames may have been lost."""
 
 
 class Details(Stamped, frozen=True, kw_only=True):
@@ -56,6 +86,7 @@ class Topic(IntEnum):
     MARKS = 10
     REQUEST_ENDS = 11
     REQUEST_KEYFRAMES = 12
+    STREAM_ENDS = 13
 
 
 _JSON: dict[Topic, type[Stamped]] = {
@@ -66,14 +97,15 @@ _JSON: dict[Topic, type[Stamped]] = {
     Topic.ESTIMATES: records.Estimates,
     Topic.MARKS: records.Mark,
     Topic.REQUEST_ENDS: records.RequestEnd,
+    Topic.STREAM_ENDS: StreamEnd,
 }
 _JSON_TOPICS = {kind: topic for topic, kind in _JSON.items()}
 _JSON_DECODERS = {int(topic): msgspec.json.Decoder(kind) for topic, kind in _JSON.items()}
 
 FRAMES = frozenset({Topic.FRAMES, Topic.KEYFRAMES, Topic.REQUEST_KEYFRAMES})
 DETAILS = frozenset({Topic.DETAILS})
-RECORDS = frozenset(_JSON)
-LANES = FRAMES, DETAILS, RECORDS
+RECORDS = frozenset(_JSON) - {Topic.STREAM_ENDS}
+LANES = FRAMES, DETAILS, frozenset(_JSON)
 """Topics of different lanes never share a chunk, so the small ones are read without the large."""
 
 _ENCODINGS = dict.fromkeys(FRAMES, "phi-monitor-frame") | {Topic.DETAILS: "msgpack"}
@@ -113,6 +145,11 @@ def stored_settings(settings: Settings) -> dict[str, Any]:
     return {key: value for key, value in describe(settings).items() if not key.startswith(private)}
 
 
+def is_measuring(key: str) -> bool:
+    """Whether readings depend on the setting with this dotted key."""
+    return key.partition(".")[0] in MEASURING
+
+
 def stamp_of(item: Stored) -> Stamped:
     return item.frame if isinstance(item, Keyframe) else item
 
@@ -127,7 +164,7 @@ def encode(item: Stored) -> tuple[Topic, list[Buffer]]:
             return Topic.FRAMES, _pack_frame(item, b"")
         case Details():
             return Topic.DETAILS, [_pack_detail(item)]
-    assert isinstance(item, Record)
+    assert isinstance(item, Record | StreamEnd)
     return _JSON_TOPICS[type(item)], [to_json(item)]
 
 

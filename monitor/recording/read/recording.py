@@ -7,18 +7,20 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from monitor.errors import RecordingError
+from monitor.extras import require_extra
 from monitor.recording.format import codec
 from monitor.recording.format.codec import Details, Stored, Topic
 from monitor.recording.read.part import Part, Progress, Timed
 from monitor.recording.read.run import Extent, RecordedRun, gather
-from monitor.recording.read.tables import flatten
+from monitor.recording.read.siblings import with_resumed_parts
+from monitor.recording.read.tables import LoggedRow, flatten, head_rows, reading_rows
 from monitor.records import (
     Block,
     Detail,
@@ -36,12 +38,15 @@ from monitor.records import (
 from monitor.scalars import join_scalars
 from monitor.window import Assembler, shrink
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _LOG = logging.getLogger("monitor")
 
 S = TypeVar("S", bound=Stamped)
 StreamChoice = str | StreamKey | None
 """A stream's name, its key where several runs have that name, or None for any."""
-Table = Literal["readings", "transitions", "events", "marks"]
+Table = Literal["readings", "heads", "transitions", "events", "marks"]
 
 
 class Recording:
@@ -61,7 +66,7 @@ class Recording:
         self.problems: list[str] = []
         """What is known to be wrong. Damage may be found only when its chunk is read."""
         self.tell = tell
-        parts = [Part(Path(path), self._note, progress) for path in paths]
+        parts = [Part(path, self._note, progress) for path in with_resumed_parts(map(Path, paths))]
         self.runs = gather(parts, self._note)
         self.parts = [part for run in self.runs for part in run.parts]
         self.settings = self.runs[0].settings
@@ -107,13 +112,11 @@ class Recording:
 
     def records(self, *, detail: bool = False) -> Iterator[Record]:
         """Everything but the maps, with the user's scalars on the reading of their cycle."""
-        topics = codec.RECORDS | codec.DETAILS if detail else codec.RECORDS
-        return join_scalars(as_records(self.items(topics)))
+        return self._joined(codec.RECORDS, detail)
 
     def readings(self, stream: StreamChoice = None, *, detail: bool = False) -> Iterator[Reading]:
         """Φ cycle by cycle. With `detail`, each has its values head by head and token by token."""
-        topics = {Topic.READINGS, Topic.SCALARS} | (codec.DETAILS if detail else set())
-        return self._only(Reading, stream, join_scalars(as_records(self.items(topics))))
+        return self._only(Reading, stream, self._joined({Topic.READINGS, Topic.SCALARS}, detail))
 
     def transitions(self, stream: StreamChoice = None) -> Iterator[Transition]:
         """The changes of level, each with the step that was logged for its cycle."""
@@ -133,15 +136,24 @@ class Recording:
         self, table: Table = "readings", stream: StreamChoice = None
     ) -> Iterator[dict[str, Any]]:
         """Flat dictionaries, a column for each scalar: `pandas.DataFrame(recording.rows())`."""
-        tables: dict[str, Callable[[StreamChoice], Iterator[Stamped]]] = {
-            "readings": self.readings,
-            "transitions": self.transitions,
-            "events": self.events,
-            "marks": self.marks,
+        tables: dict[str, Callable[[], Iterator[dict[str, Any]]]] = {
+            "readings": lambda: map(flatten, self._reading_rows(stream)),
+            "heads": lambda: head_rows(self.readings(stream, detail=True)),
+            "transitions": lambda: map(flatten, self.transitions(stream)),
+            "events": lambda: map(flatten, self.events(stream)),
+            "marks": lambda: map(flatten, self.marks(stream)),
         }
         if table not in tables:
             raise RecordingError(f"there is no table {table!r}; choose from {', '.join(tables)}")
-        return map(flatten, tables[table](stream))
+        return tables[table]()
+
+    def plot(self, stream: StreamChoice = None) -> "Figure":
+        """Φ and any loss over the run, as a pyplot figure to `show()` or `savefig()`."""
+        require_extra("report", "plot()")
+        from monitor.recording.read.plot import plot
+
+        rows, events = self._reading_rows(stream), self.events(stream)
+        return plot(rows, events, self.settings.levels, self.parts[0].path.name)
 
     def details(
         self, first: int, last: int, stream: StreamChoice = None, *, request: str | None = None
@@ -187,6 +199,11 @@ class Recording:
         """What was written to `topics`, as it was written. Different runs start together."""
         return interleave((run.begins, run.items(topics)) for run in self.runs)
 
+    def rows_among(self, records: Iterable[object]) -> Iterator[Reading | LoggedRow]:
+        """The rows of the readings' table that some of `records()` make."""
+        for row in reading_rows(records):
+            yield self.run_of(row.key).attempts.flag(row) if isinstance(row, LoggedRow) else row
+
     def keys_of(self, stream: StreamChoice) -> list[StreamKey]:
         keys = [key for key in self.extents if stream in (None, key, key.stream)]
         if stream is not None and not keys:
@@ -217,6 +234,17 @@ class Recording:
                 part = run.parts[0]
                 why = ": it was made with --record-readings-only" * part.manifest.readings_only
                 raise RecordingError(f"{part.path} holds no attention maps{why}")
+
+    def _joined(self, topics: Collection[int], detail: bool) -> Iterator[Record]:
+        items = self.items({*topics, *(codec.DETAILS if detail else ())})
+        for record in join_scalars(as_records(items)):
+            if isinstance(record, Reading):  # Its step may only now have come, with its scalars.
+                record = self.run_of(record.key).attempts.flag(record)
+            yield record
+
+    def _reading_rows(self, stream: StreamChoice) -> Iterator[Reading | LoggedRow]:
+        records = self._joined({Topic.READINGS, Topic.SCALARS}, detail=False)
+        return self.rows_among(self._only(Stamped, stream, records))
 
     def _only(self, kind: type[S], stream: StreamChoice, items: Iterable[object]) -> Iterator[S]:
         keys = None if stream is None else set(self.keys_of(stream))

@@ -14,6 +14,7 @@ from monitor.errors import RecordingError
 from monitor.recording.format import codec
 from monitor.recording.format.codec import Details, Stored, Topic
 from monitor.recording.format.index import IndexTrack
+from monitor.recording.read.attempts import Attempts
 from monitor.recording.read.gaps import Gaps
 from monitor.recording.read.marks import load_marks, save_mark
 from monitor.recording.read.part import Part, Timed
@@ -26,6 +27,7 @@ from monitor.records import (
     Mark,
     Reading,
     RequestEnd,
+    Scalars,
     Stamped,
     StreamKey,
 )
@@ -36,6 +38,7 @@ _READINGS_AND_ENDS = _READINGS | {Topic.REQUEST_ENDS}
 _KEYFRAMES = frozenset({Topic.KEYFRAMES})
 _CYCLES = codec.FRAMES | {Topic.READINGS, Topic.ESTIMATES}
 _LAST_CYCLE = 2**63
+_LAST_RECORDS = 256
 
 
 class Extent(NamedTuple):
@@ -54,6 +57,7 @@ class RecordedRun:
         self.settings = parts[0].settings
         self.begins = min((track.begins for track in self.tracks), default=0)
         self.extents = _extents(parts)
+        self.attempts = Attempts(part.manifest for part in parts)
         self._marks: list[Mark] = []
         for part in parts:
             marks, problem = load_marks(part.path)
@@ -63,7 +67,7 @@ class RecordedRun:
         self._resumptions: set[tuple[str, str, int]] = set()
         for before, after in pairwise(parts):
             _check_order(before, after, tell)
-            if not _continues(before, after):
+            if not _continues(before, after) or before.manifest.attempt != after.manifest.attempt:
                 self._resumptions |= _openings(after, self.extents)
 
     @property
@@ -134,6 +138,12 @@ class RecordedRun:
     def reading(self, key: StreamKey, cycle: int, request: str | None) -> Reading | None:
         found = (item for _, item in self._find(_READINGS, key, cycle, cycle))
         return next((i for i in found if isinstance(i, Reading) and i.request == request), None)
+
+    def last_records(self, key: StreamKey) -> list[Reading | Scalars]:
+        """A stream's last few readings and scalars, the newest first."""
+        found = self._find(_READINGS | {Topic.SCALARS}, key, 0, _LAST_CYCLE, backwards=True)
+        last = (item for _, item in islice(found, _LAST_RECORDS))
+        return [item for item in last if isinstance(item, Reading | Scalars)]
 
     def whole_frame(self, key: StreamKey, cycle: int, request: str | None) -> Frame | None:
         """A request's frame of one cycle, widened with the rows before it that survive."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from monitor.recording.read.part import Progress
 from monitor.recording.read.recording import Recording, StreamChoice
+from monitor.recording.read.tables import LoggedRow
 from monitor.records import Reading, Record, Stamped
 
 
@@ -30,6 +31,10 @@ class Selection:
                 and (keys is None or not record.stream or record.key in keys)
             ):
                 yield record
+
+    def rows(self, detail: bool = False) -> Iterator[Reading | LoggedRow]:
+        """The readings, and the numbers that were logged on cycles without one."""
+        return self.recording.rows_among(self.records(detail))
 
     def readings(self, detail: bool = False) -> Iterator[Reading]:
         return (record for record in self.records(detail) if isinstance(record, Reading))

@@ -1,6 +1,7 @@
 """Finds the other files of a recording that was split or resumed."""
 
 import glob
+from collections.abc import Iterable
 from pathlib import Path
 
 from monitor.recording.format.codec import Manifest
@@ -13,6 +14,18 @@ def numbered_like(path: Path) -> list[Path]:
     pattern = f"{glob.escape(path.stem)}.{'[0-9]' * 4}*{glob.escape(path.suffix)}"
     found = {each: each.name[len(path.stem) + 1 :] for each in path.parent.glob(pattern)}
     return sorted(each for each, rest in found.items() if rest.removesuffix(path.suffix).isdigit())
+
+
+def with_resumed_parts(paths: Iterable[Path]) -> list[Path]:
+    """`paths`, where the first part alone of a resumed recording stands for all of it."""
+    given = list(paths)
+    found: list[Path] = []
+    for path in given:
+        manifest = peek_manifest(path)
+        parts = parts_of(path) if manifest and manifest.part == 1 else {}
+        is_resumed = any(each.attempt > 1 for each in parts.values())
+        found += parts if is_resumed and parts.keys() & given == {path} else [path]
+    return found
 
 
 def parts_of(path: Path) -> dict[Path, Manifest]:

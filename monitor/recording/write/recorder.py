@@ -11,7 +11,7 @@ from pathlib import Path
 from monitor.config import Settings
 from monitor.errors import MonitorError, RecordingError
 from monitor.recording.format import codec
-from monitor.recording.format.codec import Details, Manifest, Stored
+from monitor.recording.format.codec import Details, Manifest, Stored, StreamEnd
 from monitor.recording.write.allowance import (
     LEAST_BYTES,
     Allowance,
@@ -21,7 +21,8 @@ from monitor.recording.write.allowance import (
     size_text,
 )
 from monitor.recording.write.destination import Destination
-from monitor.recording.write.files import ChunkEntry
+from monitor.recording.write.files import ChunkEntry, part_path
+from monitor.recording.write.resuming import Resumption
 from monitor.recording.write.thinning import Thinner, group_length
 from monitor.recording.write.writer_thread import NEXT_PART, WriterThread, cost_of
 from monitor.records import (
@@ -59,6 +60,7 @@ class Recorder:
         settings: Settings,
         *,
         force: bool = False,
+        resume: bool = False,
         readings_only: bool = False,
         split_bytes: int | None = None,
         max_bytes: int | None = None,
@@ -66,16 +68,21 @@ class Recorder:
     ) -> None:
         if max_bytes is not None and max_bytes < LEAST_BYTES:
             raise RecordingError(f"--max-size must be at least {size_text(LEAST_BYTES)}")
-        destination = Destination(Path(path), force=force, splitting=split_bytes is not None)
+        destination = Destination(
+            Path(path), force=force, resume=resume, splitting=split_bytes is not None
+        )
         manifest = Manifest(
             format=codec.VERSION,
             id=uuid.uuid4().hex,
             readings_only=readings_only,
             settings=codec.stored_settings(settings),
         )
+        self.resumption = Resumption(destination.earlier, manifest) if destination.earlier else None
+        """Where a recording is continued, it must see each message before that is measured."""
+        used = self.resumption.used if self.resumption else Usage()
         self._split_bytes, self._emit = split_bytes, emit
         self._lock = threading.Lock()
-        self._allowance = Allowance(destination.free, destination.used.total, max_bytes)
+        self._allowance = Allowance(destination.free, used.total, max_bytes)
         self._most = Keeping.HEADS if readings_only else Keeping.ALL_MAPS
         self._plan, self._peak = Plan(self._most), Usage()
         self._thinners = defaultdict[StreamKey, Thinner](Thinner)
@@ -92,7 +99,11 @@ class Recorder:
                 f"the disk has no room for --max-size; the recording may take {size_text(bound)}"
             )
             self._untold.append(("recording_limited", message, "warning"))
-        self._writer = WriterThread(destination, manifest, self._allowance, self._event, emit)
+        if self.resumption:  # Another machine's clock may be behind.
+            manifest, self._time = self.resumption.manifest, self.resumption.log_time + 1
+            part = part_path(destination.path, manifest.part)
+            self._untold.append(("recording_resumed", f"the recording goes on in {part}", "info"))
+        self._writer = WriterThread(destination, manifest, used, self._allowance, self._event, emit)
 
     @property
     def state(self) -> RecordingState | None:
@@ -106,7 +117,7 @@ class Recorder:
         self._split_next = self._is_full()
         return self._split_next or self._until_keyframe.get(key, 0) <= 0
 
-    def write(self, item: Frame | Keyframe | Record) -> None:
+    def write(self, item: Frame | Keyframe | Record | StreamEnd) -> None:
         """Take one item. A disk that is behind slows the caller; one that hangs loses items."""
         is_frame = isinstance(item, Frame | Keyframe)
         if isinstance(item, Status) and item.state == "ended":
@@ -114,7 +125,11 @@ class Recorder:
         if isinstance(item, Status) or self.state is None or (is_frame and not self._keeps_maps):
             return
         with self._lock:
-            was_shedding, self._latest = self._shedding, codec.stamp_of(item)
+            was_shedding = self._shedding
+            if not isinstance(item, StreamEnd):
+                self._latest = codec.stamp_of(item)
+            if self.resumption and (message := self.resumption.announce_redone(item)):
+                self._untold.append(("recording_resumed", message, "info"))
             if self._writer.has_room(is_frame, wait=not was_shedding):
                 self._shedding = was_shedding and not self._writer.has_room(True, wait=False)
                 self._take(item)
@@ -217,7 +232,8 @@ class Recorder:
         # No two messages share a time, so sorting by it restores the order across lanes.
         self._time = max(self._time + 1, self._epoch + time.monotonic_ns())
         try:
-            return [ChunkEntry.of(item, self._time)]
+            stored = self.resumption.rename(item) if self.resumption else item
+            return [ChunkEntry.of(stored, self._time)]
         except (MonitorError, UnicodeError):
             return []  # The wire would refuse it too, so no reader could take it back out.
 

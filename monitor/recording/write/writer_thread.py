@@ -38,6 +38,7 @@ def cost_of(entry: ChunkEntry) -> int:
 class WriterThread:
     """Takes entries from one caller at a time.
 
+    Earlier parts have `used` some of the `allowance`.
     `event` makes an event of a kind and a message, and `emit` is given those about the files.
     """
 
@@ -45,6 +46,7 @@ class WriterThread:
         self,
         destination: Destination,
         manifest: Manifest,
+        used: Usage,
         allowance: Allowance,
         event: Callable[[str, str], Event],
         emit: Callable[[Event], None],
@@ -61,14 +63,14 @@ class WriterThread:
         self._cause: str | None = None
         """Why the recording ends before its run does."""
         self._taken = 0  # Bytes put since the part began, before compression.
-        self._written = destination.used
+        self._written = used
         self._waiting = Usage()
 
         # The rest belongs to the thread.
         self._file: FileWriter | None = None
         self._previous: FileWriter | None = None
         """Stays locked until the next part has its name, so that one part always is."""
-        self._finished_bytes = destination.used.total
+        self._finished_bytes = used.total
         self._lanes: list[list[ChunkEntry]] = [[] for _ in LANES]
         self._lane_bytes = [0] * len(LANES)
         self._compressed = self._uncompressed = self._newest_time = 0

@@ -14,12 +14,14 @@ import msgspec
 
 from monitor.config import Settings
 from monitor.errors import TransportError
+from monitor.records import Pulse
 from monitor.transport.zmq import endpoints
 
 LAUNCHER_VARIABLE = "PHI_LAUNCHER"
 LAUNCHER_FILE_VARIABLE = "PHI_LAUNCHER_FILE"
 """Names a file that the launcher deletes when it stops watching."""
 _ENTRIES = "[0-9a-f]" * 16 + ".run"
+_UNREADABLE = OSError, msgspec.DecodeError, UnicodeDecodeError
 
 
 class LiveRun(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,9 +57,35 @@ class RunFile:
         except OSError as error:
             raise _unusable(folder, error.strerror) from None
 
+    def leave(self, last: Pulse) -> None:
+        """Put the last pulse in the entry's place, for the monitors that hold it open.
+
+        On the socket of one that is far behind, that pulse waits behind frames that never come.
+        """
+        with suppress(OSError):  # The host is exiting, and must not fail for this.
+            self._path.unlink(missing_ok=True)
+            os.ftruncate(self.descriptor, 0)
+            os.pwrite(self.descriptor, msgspec.json.encode(last), 0)
+
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
         os.close(self.descriptor)
+
+
+class HeldEntry:
+    """A monitor's hold on the entry of the producer behind a local socket."""
+
+    def __init__(self, socket: Path) -> None:
+        self._descriptor: int | None = None
+        with suppress(OSError):  # It has ended already.
+            self._descriptor = os.open(socket.with_suffix(".run"), os.O_RDONLY)
+
+    def close(self) -> Pulse | None:
+        """Let go, and return the last pulse if the producer has left one."""
+        if self._descriptor is not None:
+            with suppress(*_UNREADABLE), os.fdopen(self._descriptor, "rb") as file:
+                return msgspec.json.decode(file.read(), type=Pulse)
+        return None
 
 
 def runtime_folder(settings: Settings) -> Path:
@@ -115,7 +143,7 @@ def _is_running(pid: int) -> bool:
 
 
 def _read(path: Path) -> LiveRun | None:
-    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError), path.open("rb") as file:
+    with suppress(*_UNREADABLE), path.open("rb") as file:
         run = msgspec.json.decode(file.read(), type=LiveRun)
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

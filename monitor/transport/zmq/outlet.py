@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 import zmq
 
 from monitor.config import Settings
+from monitor.records import Pulse
 from monitor.transport.wire import Buffer
 from monitor.transport.zmq import curve, discovery, endpoints, flow
 from monitor.transport.zmq.endpoints import Endpoint, Ipc, Tcp
@@ -38,7 +39,7 @@ class Outlet:
             """Readable when a client waits for `admit`."""
             if chosen:
                 self.endpoint = self._bind(chosen)
-            entry = discovery.RunFile(folder, _describe(run, producer, self.endpoint))
+            entry = self._entry = discovery.RunFile(folder, _describe(run, producer, self.endpoint))
             self._stack.callback(entry.remove)
             self._descriptors.append(entry.descriptor)
             self.signal = self._socket.fileno()
@@ -78,7 +79,8 @@ class Outlet:
         for descriptor in self._descriptors:
             os.close(descriptor)
 
-    def close(self) -> None:
+    def close(self, last: Pulse) -> None:
+        self._entry.leave(last)
         self._stack.close()
 
     def _bind(self, endpoint: Endpoint) -> Endpoint:

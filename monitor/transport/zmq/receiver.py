@@ -12,7 +12,7 @@ from monitor.config import Settings
 from monitor.errors import TransportError
 from monitor.records import Message, notice
 from monitor.transport.zmq import curve, discovery, endpoints, flow
-from monitor.transport.zmq.endpoints import Endpoint, Tcp
+from monitor.transport.zmq.endpoints import Endpoint, Ipc, Tcp
 from monitor.transport.zmq.link import Link
 
 INBOX_BYTES = 2 * flow.QUEUE_BYTES
@@ -39,6 +39,7 @@ class Receiver:
         self._keys = curve.client_keys(settings) if remote else None
         self._folder = discovery.runtime_folder(settings) if self._names or not targets else None
         self._links: dict[Endpoint, Link] = {}
+        self._entries: dict[Endpoint, discovery.HeldEntry] = {}
         self._refusals: Counter[Endpoint] = Counter()
         self._inbox: list[Message] = []
         self._inbox_bytes = 0
@@ -74,6 +75,8 @@ class Receiver:
         with self._lock:
             while self._links:
                 self._links.popitem()[1].close()
+            while self._entries:
+                self._entries.popitem()[1].close()
             self._context.term()
 
     def _tend(self) -> None:
@@ -114,6 +117,8 @@ class Receiver:
         wanted = self._endpoints | self._local_sockets()
         for endpoint in wanted - self._links.keys():
             keys = self._keys if isinstance(endpoint, Tcp) else None
+            if isinstance(endpoint, Ipc) and endpoint.path.parent == self._folder:
+                self._entries[endpoint] = discovery.HeldEntry(endpoint.path)
             link = self._links[endpoint] = Link(self._context, endpoint, keys)
             self._poller.register(link.socket, zmq.POLLIN)
             self._poller.register(link.events, zmq.POLLIN)
@@ -137,8 +142,10 @@ class Receiver:
         self._poller.unregister(link.events)
         del self._links[link.endpoint]
         link.close()
+        entry = self._entries.pop(link.endpoint, None)
+        left = entry.close() if entry else None
         if pulse := link.last_word():
-            self._inbox.append(pulse)
+            self._inbox.append(left or pulse)
         if link.answered:
             del self._refusals[link.endpoint]
         elif link.endpoint in self._endpoints and (reason := link.refusal()):

@@ -145,7 +145,7 @@ class Sender:
             # Unlike a join, this frees the lock even if a signal handler closes in mid-send.
             while self._thread.is_alive():
                 self._changed.wait(0.001)
-            self._outlet.close()
+            self._outlet.close(self._state())
         os.close(self._stop)
         os.close(self._stopped)
 
@@ -170,17 +170,20 @@ class Sender:
 
     def _pulse(self, *addresses: bytes) -> None:
         """Pulses go even to a monitor with no room: a failed send is how its death shows."""
-        pulse = Pulse(
+        header = wire.encode_header(self._state())
+        for address in addresses:
+            self._post(address, header)
+
+    def _state(self) -> Pulse:
+        return Pulse(
             run=self.run,
             producer=self.producer,
             time=self.now(),
+            state="ended" if self._ended else "alive",
             sent=self._sent,
             calls=self.calls,
             empty=self.empty,
         )
-        header = wire.encode_header(replace(pulse, state="ended") if self._ended else pulse)
-        for address in addresses:
-            self._post(address, header)
 
     def _post(self, address: bytes, header: bytes, payload: wire.Buffer = b"") -> bool:
         try:

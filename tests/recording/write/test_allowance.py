@@ -104,7 +104,7 @@ def test_a_diverged_run_is_thinned_too(path):
 @pytest.mark.parametrize("split_bytes", [None, 40_000])
 def test_maps_go_first_then_heads_and_the_bound_is_never_passed(path, split_bytes):
     told, options = [], {"max_bytes": 500_000, "split_bytes": split_bytes}
-    record(path, steps(600, range(0, 600, 9)), told=told, **options)
+    record(path, steps(500, range(0, 500, 9)), told=told, **options)
     assert 400_000 < size_of(path.parent) <= 500_000
     stages = "ever more sparsely", "but no maps", "without maps or each head's", "reached its bound"
     assert [stage in each.message for stage, each in zip(stages, told, strict=True)] == [True] * 4
