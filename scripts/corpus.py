@@ -17,8 +17,7 @@ from transformers.utils import logging as transformers_logging
 GPT2 = "openai-community/gpt2"
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PYTHIA = "EleutherAI/pythia-160m"
-SMALL_PYTHIA = "EleutherAI/pythia-70m"
+PYTHIA = "EleutherAI/pythia-70m"
 BERT = "google-bert/bert-base-uncased"
 VIT = "google/vit-base-patch16-224"
 

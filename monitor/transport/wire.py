@@ -243,7 +243,7 @@ def _check(header: Stamped | Pulse) -> None:
         raise FrameError("a request's end must name its `request`")
     check_request(header.request)
     _within("cycle", header.cycle)
-    if isinstance(header, Frame | Scalars) and header.step is not None:
+    if isinstance(header, Frame | Scalars | Event) and header.step is not None:
         _within("step", header.step, least=-_MAX_INTEGER)
     if isinstance(header, _FrameHeader):
         _check_frame(header)

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from monitor.consumer.diagnoses.baseline import Baseline
 from monitor.consumer.diagnoses.departure import Strengths
 
-# Strengths are multiples of a threshold. Times count the cycles that brought new rows.
+# Strengths are multiples of a threshold. Times count the turns in which each request brings rows.
 _CALM, _NEARLY = 0.8, 0.9
 _HOLD = 8
 """A general departure waits this long, in case it proves to be confined or to hit all requests."""
@@ -76,6 +76,8 @@ class ShiftJudge(Struct):
 
     now: int = 0
     cycle: int = -1
+    turn: list[str] = []
+    """The requests that have brought rows since `now` last moved on."""
     layers: list[Episode] = []
     named: list[int] = []
     """The layers that events have named and that have not come back to normal."""
@@ -84,20 +86,23 @@ class ShiftJudge(Struct):
     requests: dict[str, Standing] = {}
     ever_calm: bool = False
 
-    def tick(self, cycle: int) -> None:
-        if cycle != self.cycle:
-            self.now, self.cycle = self.now + 1, cycle
+    def tick(self, cycle: int, request: str) -> None:
+        """Keep time by turns, since requests on separate threads each have cycles of their own."""
+        if cycle != self.cycle and (request in self.turn or request not in self.requests):
+            self.now, self.turn = self.now + 1, []
             self.requests = {
                 name: each
                 for name, each in self.requests.items()
                 if self.now - each.heard <= _AT_ONCE
             }
+        self.cycle = cycle
+        self.turn.append(request)
 
     def judge(
-        self, request: str | None, strengths: Strengths, samples: int, baseline: Baseline
+        self, request: str, strengths: Strengths, samples: int, baseline: Baseline
     ) -> Shift | None:
         """Take a request's strengths after its newest sample, of `samples` so far."""
-        own = self._standing(request or "", strengths.general, samples)
+        own = self._standing(request, strengths.general, samples)
         present = [each for each in self.requests.values() if self.now - each.heard <= _PRESENT]
         fading = _AGAINST_FOLLOWING if baseline.follows else _AGAINST_FIXED
         self._follow_episodes(strengths, min(each.strength for each in present), fading)

@@ -61,7 +61,7 @@ class ShiftWatch(Struct):
         per_head = dict(zip(features.NAMES, features.as_signals(rows.mean(0)), strict=True))
         samples, event = own.sampler.samples(rows, pace_of(frame.growing)), None
         if baseline.normal:
-            self.judge.tick(frame.cycle)
+            self.judge.tick(frame.cycle, frame.request or "")
             if surprisal is not None:
                 own.departure.add_surprisal(surprisal, baseline.surprisal)
             for sample in samples:
@@ -78,7 +78,7 @@ class ShiftWatch(Struct):
         own.score = max(float(strengths.confined.max()), strengths.general)
         if own.score < _QUIET:
             own.quiet_at = frame.cycle
-        shift = self.judge.judge(frame.request, strengths, departure.count, self.baseline)
+        shift = self.judge.judge(frame.request or "", strengths, departure.count, self.baseline)
         return shift and _describe(frame, shift, strengths, own, normal)
 
 

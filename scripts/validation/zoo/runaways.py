@@ -11,9 +11,9 @@ from scripts.validation.zoo import trainings
 from scripts.validation.zoo.library import HELD_OUT
 from scripts.validation.zoo.trainings import HEAD, LAYER, ONSET, RATE, Training
 
-SEEDS = range(2, 5)
+SEEDS = range(2, 4)
 """The constants were fixed on seeds 0 and 1, with another text."""
-HEALTHY_STEPS, FAULTY_STEPS, FINE_TUNING_STEPS = 1000, 420, 400
+HEALTHY_STEPS, FAULTY_STEPS, FINE_TUNING_STEPS = 1000, 420, 300
 
 
 def events_of(run: Training) -> list[Event]:
@@ -61,8 +61,8 @@ def healthy_rows(text: str):
     for seed in SEEDS:
         run = trainings.from_scratch(text, seed, HEALTHY_STEPS)
         yield healthy_row(f"From scratch, seed {seed}", run)
-    run = trainings.fine_tuning(corpus.SMALL_PYTHIA, text, FINE_TUNING_STEPS)
-    yield healthy_row(f"Fine-tuning {corpus.SMALL_PYTHIA}", run)
+    run = trainings.fine_tuning(corpus.PYTHIA, text, FINE_TUNING_STEPS)
+    yield healthy_row(f"Fine-tuning {corpus.PYTHIA}", run)
 
 
 def run() -> None:

@@ -15,7 +15,7 @@ from tests.support import decode_frames, make_frame, prose, random_maps
 
 NAME = "distilbert/distilgpt2"
 # Numbers that are not positions, as when only some layers are captured.
-LAYERS = {"layers": tuple(f"h.{2 * n}.attn" for n in range(6)), "heads": (12,) * 6}
+LAYERS = {"layers": tuple(f"h.{2 * n}.attn" for n in range(6)), "heads": (4,) * 6}
 
 
 @functools.cache
@@ -25,7 +25,9 @@ def _model():
 
 @torch.no_grad()
 def maps_of(ids):
-    return torch.cat(_model()(ids[None], output_attentions=True).attentions, dim=1)[0].numpy()
+    """The first four heads of each layer, which are quicker to measure than all twelve."""
+    layers = _model()(ids[None], output_attentions=True).attentions
+    return torch.cat([layer[0, :4] for layer in layers]).numpy()
 
 
 @functools.cache

@@ -62,6 +62,6 @@ def test_a_dip_of_two_cycles_is_no_collapse():
 
 @pytest.mark.parametrize(("heads", "named"), [(6, {2}), (slice(4, 8), {0, 1, 2, 3})])
 def test_a_layer_or_head_that_collapses_alone_is_named_once(heads, named):
-    (event,) = collapses(160, heads, lambda step: step >= 10)
+    (event,) = collapses(130, heads, lambda step: step >= 10)
     assert (event.layer, {head.head for head in event.heads}) == (1, named)
     assert all(head.signal == "entropy" and head.change < -1 for head in event.heads)

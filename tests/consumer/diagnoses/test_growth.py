@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.consumer.diagnoses.streams import events, training
+from monitor.consumer.diagnoses.growth import GrowthWatch
+from tests.consumer.diagnoses.streams import training
 
 
 def growth(steps, factor, heads, start=8.0):
@@ -12,7 +13,9 @@ def growth(steps, factor, heads, start=8.0):
         values[heads] *= factor(step)
         return values
 
-    return events(training(steps, max_logit=max_logit), "logit_growth")
+    watch = GrowthWatch()
+    found = (watch.add(frame, max_logit(frame.cycle).astype("f4")) for frame in training(steps))
+    return list(filter(None, found))
 
 
 def runaway(step):

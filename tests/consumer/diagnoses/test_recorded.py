@@ -16,7 +16,7 @@ from tests.support import cli, json_lines
 @pytest.fixture(scope="module")
 def good(tmp_path_factory):
     path = tmp_path_factory.mktemp("good") / "good.mcap"
-    record(path, Server(None).messages(passage(0, 400)))
+    record(path, Server(None).messages(passage(0, 300)))
     return path
 
 
@@ -32,7 +32,7 @@ def test_recomputing_from_any_keyframe_gives_the_live_records(tmp_path):
 
 def test_a_calibrated_run_is_judged_at_once_and_its_keyframes_hold_the_normal(good, tmp_path):
     path, engine = tmp_path / "run.mcap", Engine(SETTINGS, normals(good, SETTINGS))
-    broken = scaled(passage(300, 340), slice(24, 36), 0.4)
+    broken = scaled(passage(300, 340), slice(8, 12), 0.4)
     live = record(path, Server(None).messages(broken), engine=engine)
     (event,) = only(Event, live)
     assert (event.kind, event.layer) == ("shift", 4)

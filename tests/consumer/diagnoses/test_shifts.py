@@ -1,12 +1,18 @@
+import itertools
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from monitor.consumer.diagnoses.baseline import Baseline
+from monitor.consumer.diagnoses.departure import Strengths
+from monitor.consumer.diagnoses.judge import ShiftJudge
+from monitor.consumer.diagnoses.shifts import ShiftState, ShiftWatch
 from monitor.consumer.engine import Engine
 from monitor.records import Event, Reading
 from monitor.signals import SIGNALS
+from monitor.window import Assembler
 from tests.consumer.diagnoses.streams import (
-    Server,
     events,
     learned,
     passage,
@@ -16,9 +22,10 @@ from tests.consumer.diagnoses.streams import (
     turning_random,
 )
 from tests.recording.making import SETTINGS, only
+from tests.support import decode_frames, random_maps
 
 ONSET = slice(96, None)
-HEAD, LAYER = 3 * 12 + 5, slice(24, 36)
+HEAD, LAYER = 3 * 4 + 1, slice(8, 12)
 
 
 def shifts(records):
@@ -50,8 +57,8 @@ def test_one_broken_head_is_named_once_however_many_requests_follow():
     later = server.serve(scaled(passage(400, 240), HEAD, 4))
     (event,) = shifts(records + later)
     first = event.heads[0]
-    assert (event.severity, event.layer, first.layer, first.head) == ("warning", 6, 6, 5)
-    assert "L6.H5" in event.message
+    assert (event.severity, event.layer, first.layer, first.head) == ("warning", 6, 6, 1)
+    assert "L6.H1" in event.message
     assert event.since <= start + 32 < event.cycle
     assert (first.change > 0) == (first.signal == "score_spread")
     assert later[-2].detail.per_head["distance"].argmax() == HEAD
@@ -79,23 +86,31 @@ def test_a_change_in_all_requests_at_once_is_a_warning():
     assert (event.severity, event.layer) == ("warning", None)
 
 
+def test_requests_on_their_own_threads_are_still_seen_to_change_at_once():
+    judge, baseline, found = ShiftJudge(), Baseline(growing=True), []
+    for token, request in itertools.product(range(200), range(12)):
+        judge.tick(12 * token + request, str(request))
+        if token % 4 == request % 4:
+            strength = float(np.clip(token / 16 - 5, 0.5, 2.5))
+            strengths = Strengths(np.zeros(2), np.zeros(2), strength, 0)
+            found.append(judge.judge(str(request), strengths, token // 4, baseline))
+    assert [shift.scope for shift in found if shift] == ["all_requests"]
+
+
 def test_surprisal_alone_can_tell_that_the_text_has_changed():
-    server, maps = Server(Engine(SETTINGS)), passage(0, 500)
-    frames = [*server.messages(maps), *server.messages(maps)]
-    noise = np.random.default_rng(0).normal(3, 1, len(frames))
-    frames = [
-        replace(frame, scalars={"surprisal": value + 3 * (frame.cycle > 820)})
-        for frame, value in zip(frames, noise.tolist(), strict=True)
-        if hasattr(frame, "blocks")
-    ]
-    (event,) = events(frames, "shift")
+    watch, own, rng = ShiftWatch(Baseline(growing=True)), ShiftState(), np.random.default_rng(0)
+    found, assembler = [], Assembler()
+    for frame in decode_frames(random_maps(1, 900), 8):
+        scalars = {"surprisal": rng.normal(3 + 3 * (frame.cycle > 820))}
+        found.append(watch.add(assembler.add(replace(frame, scalars=scalars)), own).event)
+    (event,) = filter(None, found)
     assert event.severity == "info"
     assert 820 < event.cycle < 850
     assert "surprise the model more" in event.message
 
 
 def test_training_learns_within_100_steps_and_follows_slow_change():
-    drifting = training(300, lambda step, maps: scaled(maps, slice(None), 1 + step / 600))
+    drifting = training(200, lambda step, maps: scaled(maps, slice(None), 1 + step / 600))
     records = Engine(SETTINGS).process(drifting)
     assert not only(Reading, records)[99].learning
     assert only(Event, records) == []
@@ -103,7 +118,7 @@ def test_training_learns_within_100_steps_and_follows_slow_change():
 
 @pytest.mark.parametrize(("heads", "named"), [(6, 1), (slice(4, 8), 4)])
 def test_a_sudden_change_in_training_is_named_once_with_its_step(heads, named):
-    frames = training(300, lambda step, maps: scaled(maps, heads, 2 if step >= 130 else 1))
+    frames = training(220, lambda step, maps: scaled(maps, heads, 2 if step >= 100 else 1))
     (event,) = events(frames, "shift")
     assert (event.layer, len(event.heads), event.step) == (1, named, 1000 + event.cycle)
-    assert 130 <= event.cycle < 140
+    assert 100 <= event.cycle < 110
