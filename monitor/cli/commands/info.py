@@ -86,7 +86,7 @@ def _stream(stream: StreamSummary) -> Iterator[tuple[str, str]]:
     if stream.lost_at_end:
         yield "", f"{stream.lost_at_end:,} of those were dropped after the last reading"
     if stream.vanished:
-        yield "end", "the producer vanished without closing, so its last frames may be missing"
+        yield "end", "a producer vanished without closing, so its last frames may be missing"
     if stream.scalars:
         yield "scalars", ", ".join(sorted(stream.scalars))
     for event in stream.diagnoses:

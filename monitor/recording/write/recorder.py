@@ -129,7 +129,7 @@ class Recorder:
             if not isinstance(item, StreamEnd):
                 self._latest = codec.stamp_of(item)
             if self.resumption and (message := self.resumption.announce_redone(item)):
-                self._untold.append(("recording_resumed", message, "info"))
+                self._untold.append(("recording_redoes_steps", message, "info"))
             if self._writer.has_room(is_frame, wait=not was_shedding):
                 self._shedding = was_shedding and not self._writer.has_room(True, wait=False)
                 self._take(item)
