@@ -10,6 +10,7 @@ from monitor.errors import MonitorError
 
 if TYPE_CHECKING:
     from monitor import measures
+    from monitor.consumer.watching import watch
     from monitor.measures import phi
     from monitor.producer.attach import attach
     from monitor.producer.probe.prober import Probe
@@ -28,6 +29,7 @@ __all__ = [
     "measures",
     "open",
     "phi",
+    "watch",
 ]
 
 _HOMES = {
@@ -39,6 +41,7 @@ _HOMES = {
     "attach": "producer.attach",
     "open": "recording",
     "phi": "measures",
+    "watch": "consumer.watching",
 }
 
 

@@ -10,7 +10,8 @@ from torch.nn import Module
 
 from monitor.config import Settings, load_settings, with_overrides
 from monitor.errors import InputError, MonitorError
-from monitor.producer.channel import warn
+from monitor.producer.channel import stream_prefix, warn
+from monitor.producer.monitor_process import MonitorProcess
 from monitor.producer.session import Session
 from monitor.producer.tokens import Groups, TokenDecoder, check_groups, token_decoder
 from monitor.transport.zmq import discovery
@@ -29,6 +30,7 @@ class Handle:
 
     def __init__(self, watcher: "Watcher | None") -> None:
         self._watcher = watcher
+        self._monitor: MonitorProcess | None = None
         if watcher:
             handles.append(self)
             self._at_exit = Finalize(None, self.close, exitpriority=0)
@@ -43,6 +45,11 @@ class Handle:
     def watched(self) -> bool:
         """Whether a monitor is listening. While none is, nothing is captured."""
         return self._watcher is not None and self._watcher.session.channel.watched
+
+    @property
+    def latest(self) -> dict[str, Any]:
+        """With `record`, the numbers of the newest reading, as `wandb.log` takes them."""
+        return self._monitor.latest if self._monitor else {}
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until a monitor is listening, and say whether one came within `timeout` seconds."""
@@ -61,6 +68,8 @@ class Handle:
             self._at_exit.cancel()
             handles.remove(self)
             watcher.close()
+            if self._monitor:
+                self._monitor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -91,6 +100,9 @@ def attach(
     name: str | None = None,
     groups: Groups | None = None,
     probe: Any = None,
+    record: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    force: bool = False,
     **settings: Any,
 ) -> Handle:
     """Publish a model's attention to `phi-monitor watch`, leaving the model as it is.
@@ -103,6 +115,9 @@ def attach(
         groups: For cross-modal Φ, a label for each position (the last label serves for the rest),
             or a function of the position and the token id.
         probe: Also measure the effective information of the model's layers.
+        record: Start a monitor process that records to this file, and ends with the attachment.
+        resume: Continue that recording if it exists.
+        force: Overwrite it.
         settings: Those of `config.yaml`, such as `window`, `layers`, `every` and `budget`.
 
     A bad argument raises a `MonitorError`. A fault in the surroundings, such as a broken config
@@ -112,6 +127,8 @@ def attach(
         raise InputError(f"`model` must be a torch.nn.Module, not {type(model).__name__}")
     if probe not in (None, False) and model is None:
         raise InputError("`probe` needs the model to probe: attach(model, probe=...)")
+    if record is None and (resume or force):
+        raise InputError("`resume` and `force` need a file: attach(model, record=...)")
     overrides = {"name": name, **settings}
     with_overrides(Settings(), overrides)
     groups = check_groups(groups)
@@ -122,13 +139,18 @@ def attach(
         warn(f"nothing is attached, and the model runs on. {error}")
         return Handle(None)
     handle, session = Handle(watcher), watcher.session
-    if probe not in (None, False) and session.channel.sender:
-        try:
+    try:
+        if record is not None:
+            session.channel.open()
+        if probe not in (None, False) and session.channel.sender:
             prober = import_module("monitor.producer.probe.prober").Prober
             session.probe = prober(model, probe, session.channel.sender)
-        except BaseException:
-            handle.close()
-            raise
+        if record is not None and session.channel.sender and stream_prefix() in ("", "rank0/"):
+            flags = [f"--record={os.fspath(record)}", *["--resume"] * resume, *["--force"] * force]
+            handle._monitor = MonitorProcess(session.channel, flags)
+    except BaseException:
+        handle.close()
+        raise
     return handle
 
 

@@ -32,19 +32,19 @@ class Channel:
 
     def __init__(self, settings: Settings) -> None:
         self.sender: Sender | None = None
-        self._settings = settings
+        self.settings = settings
         self._notices: dict[tuple[str, str], dict[str, Any]] = {}
         self._joins = 0
 
     def open(self) -> None:
         """Open or close as the rank requires. It may become known only after `attach`."""
-        name, rank, ranks = self._settings.name or _program_name(), _rank(), self._settings.ranks
+        name, rank, ranks = self.settings.name or _program_name(), _rank(), self.settings.ranks
         shared, publishes = rank is not None, rank is None or ranks == "all" or rank in ranks
         if self.sender and (not publishes or (shared and self.sender.run != name)):
             self.close()
         if self.sender is None and publishes:
-            chosen = name if shared or self._settings.name else self._unused(name)
-            self.sender = Sender(chosen, self._settings)
+            chosen = name if shared or self.settings.name else self._unused(name)
+            self.sender = Sender(chosen, self.settings)
 
     def close(self) -> None:
         sender, self.sender = self.sender, None
@@ -107,7 +107,7 @@ class Channel:
 
     def _unused(self, name: str) -> str:
         """A second copy of a program, or a second model in it, is another run."""
-        live = {run.name for run in discovery.live_runs(self._settings)}
+        live = {run.name for run in discovery.live_runs(self.settings)}
         names = (f"{name}-{number}" if number > 1 else name for number in count(1))
         return next(name for name in names if name not in live)
 

@@ -40,7 +40,7 @@ def current_generation() -> Generation:
 
 def find_cache(values: Iterable[Any]) -> Any:
     """The first cache among `values`, less any half for cross-attention; or None."""
-    cache = next((value for value in values if _is_cache(type(value))), None)
+    cache = next((value for value in values if _is_cache(value.__class__)), None)
     return vars(cache).get("self_attention_cache", cache) if cache is not None else None
 
 

@@ -16,7 +16,7 @@ from monitor.producer.session import NewRows, Session
 from monitor.producer.sources.pytorch import spans
 from monitor.producer.sources.pytorch.stack import SequenceWindow, StackInfo, StackWindows
 from monitor.producer.streams import CallSnapshot
-from monitor.producer.tokens import Labeller
+from monitor.producer.tokens import CONTEXT, Labeller
 from monitor.records import Block
 
 SHARED_CACHE = (
@@ -41,6 +41,8 @@ class _Progress:
     sequences: dict[int, SequenceWindow] = field(default_factory=dict)
     ids: list[int] = field(default_factory=list)
     """Those of the first watched row's window."""
+    newest_ids: dict[int, list[int]] = field(default_factory=dict)
+    """Each row's last few, which may hold the start of a character."""
 
 
 Requests = dict[str, _Progress]
@@ -122,24 +124,29 @@ class Sequences:
             self._session.channel.tell("no_attention", f"`{stream}` {SHARED_CACHE}", about=stream)
             return rows
         blocks, ids, live = {}, {}, _unfinished(stack)
+        requests = owners.cache if stack.on_cache else owners.thread
+        before = requests[stream].newest_ids if stack.cached and stream in requests else {}
+        newest_ids, reordered = {}, stack.generation.parents
         for row in live:
             sequence = stack.sequences[row]
             if block := _block(sequence, stack.window, causal):
                 ids[row] = [] if sequence.ids is None else sequence.ids.tolist()[-block.size :]
-                blocks[row] = label(block, ids[row])
+                earlier = before.get(row if reordered is None else int(reordered[row]), [])
+                blocks[row] = label(block, ids[row], earlier)
+                newest_ids[row] = (earlier + ids[row])[-CONTEXT:]
         rows.blocks, rows.shown = blocks, [row for row in stack.shown if row in blocks]
         rows.empty = bool(live) and not (blocks or stack.cached)
         rows.leaks = any(stack.sequences[row].leaks for row in rows.shown)
         for row in rows.shown[:1]:
             if (each := stack.sequences[row].surprisals) is not None and blocks[row].size > 1:
                 rows.surprisal = float(each[1 - blocks[row].size :].mean())
-        requests = owners.cache if stack.on_cache else owners.thread
         if not live and (batch := requests.pop(stream, None)):
             self._session.finish(batch.request)
         if rows.shown and (stack.generating or (causal and not call.series.training)):
             same = self._follow(rows, stack, requests, call, ids[rows.shown[0]])
             if not same and requests is not owners.cache:  # The model made a cache unasked.
                 self._follow(rows, stack, owners.cache, call, ids[rows.shown[0]])
+            requests[stream].newest_ids = newest_ids
         return rows
 
     def _follow(
