@@ -42,15 +42,18 @@ class TrainingProgress:
         """Whether a program that trains is now calling its model without gradients."""
         return self._steps.trains and not torch.is_grad_enabled()
 
-    def cycle_ended(
+    def count_call(self) -> None:
+        """A module has returned, watched or not."""
+        self._steps.cycle_ended()
+
+    def numbers(
         self, series: CallSeries, arguments: Mapping[str, Any], output: Any, *, captured: bool
     ) -> dict[str, Any]:
-        """The numbers that are known when a call returns. Others are logged as they come."""
+        """Those that are known when a watched call returns. Others are logged as they come."""
         steps, learns = self._steps, torch.is_grad_enabled()
-        steps.cycle_ended()
         now = time.monotonic()
-        wanted = captured or (self._session.channel.watched and now > self._resting_until)
-        if learns and (series.attends or captured or not (self._trained and self._trained.attends)):
+        wanted = captured or now > self._resting_until
+        if learns:
             self._trained, self._reporting = series, wanted
         if not wanted:
             return {}

@@ -120,6 +120,22 @@ def test_a_scaled_loss_that_has_no_name_is_not_guessed_at():
     assert column(seen, "loss") == [pytest.approx(model(text, text)[1].item()), None]
 
 
+class Criterion(nn.Module):
+    def forward(self, logits, text):
+        return next_token_loss(logits, text)
+
+
+def test_a_criterion_is_no_stream_and_its_result_is_the_models_loss():
+    model, text = LanguageModel(), ids(1, 6)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with watching() as seen:
+        loss = Criterion()(model(text), text)
+        loss.backward()
+        optimizer.step()
+    assert {one.stream for one in seen.scalars} == {"decoder"}
+    assert column(seen, "loss") == [pytest.approx(loss.item())]
+
+
 def test_reading_the_loss_keeps_none_of_the_loops_tensors_alive():
     model, text = LanguageModel(), ids(1, 6)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)

@@ -55,10 +55,6 @@ class Diagnostics:
     def tell(self, why: str) -> None:
         self._channel.tell("no_attention", why, about=why)
 
-    def is_plain_call(self) -> bool:
-        """Whether the model is being run for its values, and our tensors would disturb nothing."""
-        return not (private.is_tracing() or private.under_vmap() or is_capturing_graph())
-
     def cannot_see(self, module: Module) -> bool:
         """Whether this call must be passed over. Where that loses attention, the user is told."""
         if private.is_tracing():
@@ -140,6 +136,11 @@ class Diagnostics:
             self._announce()
             if self._channel.sender:
                 self.tell(why)
+
+
+def is_plain_call() -> bool:
+    """Whether the model is being run for its values, and our tensors would disturb nothing."""
+    return not (private.is_tracing() or private.under_vmap() or is_capturing_graph())
 
 
 def hidden_by(model: Module, compiled: bool) -> str | None:
