@@ -23,6 +23,7 @@ def isolated(monkeypatch, tmp_path):
     for variable in [name for name in os.environ if name.startswith("PHI_MONITOR_")]:
         monkeypatch.delenv(variable)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     # An ipc path holds 107 bytes, which is too few for one under tmp_path.
     with tempfile.TemporaryDirectory(prefix="phi-") as folder:
         monkeypatch.setenv("PHI_MONITOR_RUNTIME_DIR", folder)

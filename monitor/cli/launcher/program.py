@@ -33,7 +33,7 @@ class ChildProgram:
     def start(self, environment: Mapping[str, str]) -> None:
         stdin, output = subprocess.PIPE if self.tethered else None, STDERR
         if self._logged:
-            self._terminal = Terminal()
+            self._terminal = Terminal(keep_log=not self.tethered)
             output = self._terminal.device
         self._process = subprocess.Popen(
             self.command,

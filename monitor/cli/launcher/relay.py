@@ -22,26 +22,42 @@ def read(source: int) -> bytes:
         return b""
 
 
-def write(target: int, data: bytes) -> None:
-    # A full disk or a closed terminal loses output, but must not stop the program.
+def write(target: int, data: bytes) -> int:
+    """Returns the bytes lost to a full disk or a closed terminal, which must stop nothing."""
     with contextlib.suppress(OSError):
         while data:
             data = data[os.write(target, data) :]
+    return len(data)
+
+
+def notice(lost: int) -> bytes:
+    return b"\nphi-monitor: %d bytes of output were lost here, since their disk is full\n" % lost
+
+
+def keep(log: int, data: bytes, lost: int) -> int:
+    """Add to the log, and mark any gap once there is room. Returns the bytes of an unmarked gap."""
+    if lost and write(log, notice(lost)):
+        return lost + len(data)
+    return write(log, data)
 
 
 def main(program: int, log: int) -> None:
     # A `pkill` meant for the monitor must not take the program's output away.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    lost = 0
     while LAUNCHER not in select.select([LAUNCHER, program], [], [])[0]:
         if not (data := read(program)):
             break
-        write(log, data)
+        lost = keep(log, data, lost)
     read(LAUNCHER)
     for offset in range(0, os.fstat(log).st_size, CHUNK):
         write(TERMINAL, os.pread(log, CHUNK, offset))
+    if lost:
+        write(TERMINAL, notice(lost))
     os.close(LAUNCHER)
     while data := read(program):
         write(TERMINAL, data)
+        lost = keep(log, data, lost)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,13 @@ import termios
 import time
 import tty
 from collections.abc import Callable
+from datetime import datetime
+from typing import IO
+
+from platformdirs import user_log_path
 
 from monitor.cli.launcher import relay
+from monitor.errors import MonitorError
 
 STDIN, STDOUT = 0, 1
 _MOST_READ = 1 << 20
@@ -24,14 +29,16 @@ _PANE_COLUMNS = 80
 class Terminal:
     """A pseudo-terminal whose output a `relay` process keeps, and prints after `hand_back`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keep_log: bool) -> None:
         self._master, self.device = os.openpty()
         lines, columns = termios.tcgetwinsize(STDOUT)
         termios.tcsetwinsize(self.device, (lines, min(columns, _PANE_COLUMNS)))
         modes = termios.tcgetattr(self.device)
         modes[tty.OFLAG] &= ~termios.ONLCR  # The real terminal will add the carriage returns.
         termios.tcsetattr(self.device, termios.TCSANOW, modes)
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._log = _named_log() if keep_log else tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        if keep_log:
+            self.say(f"phi-monitor: the program's output is kept in {self._log.name}")
         self._offset = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._line, far_end = socket.socketpair()
@@ -88,6 +95,21 @@ class Terminal:
         # The relay stays for as long as something that the program left behind can still write.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._relay.wait(1)
+
+
+def _named_log() -> IO[bytes]:
+    """A new file that only the user can read."""
+    folder, started = user_log_path("phi-monitor"), f"{datetime.now():%Y%m%d-%H%M%S}-"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.NamedTemporaryFile(
+            "a+b", 0, prefix=started, suffix=".log", dir=folder, delete=False
+        )
+    except OSError as error:
+        raise MonitorError(
+            f"the program's output cannot be kept in {folder}: {error.strerror}; "
+            "set XDG_STATE_HOME, or use --json"
+        ) from None
 
 
 def _in_foreground() -> bool:

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from monitor.cli.launcher import relay
 from tests.cli.launching import ALTERNATE_SCREEN, Command
 from tests.support import cli, json_lines, wait_for
 
@@ -183,6 +184,23 @@ subprocess.run(["sh", "-c", "trap '' TERM; sleep 902 &"])
         command.type("\x03")
         assert command.wait() == -signal.SIGTERM
         wait_for(lambda: not command.descendants())
+
+
+def test_the_programs_output_is_kept_in_a_file_that_is_named(tmp_path):
+    with python("print('kept')", terminal=True) as command:
+        command.expect("ended with status 0")
+        command.type("q")
+        assert command.wait() == 0
+    (log,) = (tmp_path / "state").rglob("*.log")
+    assert str(log) in command.after_dashboard
+    assert "kept" in log.read_text().splitlines()
+
+
+def test_output_that_a_full_disk_loses_is_counted_and_marked(tmp_path):
+    with open("/dev/full", "wb") as full, (tmp_path / "log").open("wb") as log:  # noqa: PTH123
+        lost = relay.keep(full.fileno(), b"123", relay.keep(full.fileno(), b"12345", 0))
+        assert relay.keep(log.fileno(), b"more", lost) == 0
+    assert (tmp_path / "log").read_bytes() == relay.notice(8) + b"more"
 
 
 def test_sigterm_closes_the_dashboard_and_reaches_the_program():

@@ -259,7 +259,7 @@ def _parents(batch: _Progress, stack: StackWindows, rows: NewRows) -> dict[int, 
 
 def _same_keys(now: Tensor, before: Tensor) -> bool:
     """A quantised cache rounds its older keys, which leaves each nearest to what it was."""
-    if now.equal(before):
+    if now.equal(before) or now.nan_to_num().equal(before.nan_to_num()):
         return True
     if now.shape != before.shape or not now[-1].equal(before[-1]):
         return False

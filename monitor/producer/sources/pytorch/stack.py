@@ -33,7 +33,7 @@ class StackInfo:
     """With the `layers` setting: each layer that has run, and whether the setting names it."""
 
 
-class Weights(Protocol):
+class AttentionLike(Protocol):
     def weights(self, sample: int, span: Span) -> Tensor: ...
 
     def fingerprints(self, sample: int, span: Span) -> Tensor | None: ...
@@ -146,7 +146,7 @@ class Stack:
         return min(selection) < 0 or not numbers or "#" in name or not numbers.isdisjoint(selection)
 
     def add(
-        self, names: Sequence[str], first: Attention, source: Weights, reach: Hashable = None
+        self, names: Sequence[str], first: Attention, source: AttentionLike, reach: Hashable = None
     ) -> None:
         """Take the windows of layers that are alike. Those of one `reach` share their padding."""
         self.names += names

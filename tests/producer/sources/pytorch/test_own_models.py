@@ -131,6 +131,14 @@ def test_short_answers_on_a_copied_prompt_are_shown_once_thinning_has_passed():
     assert [frame.cycle for frame in seen.frames()] == list(range(30, 40))
 
 
+def test_keys_that_have_turned_nan_are_still_one_request():
+    model = tiny("llama")
+    model.model.layers[0].self_attn.v_proj.weight.fill_(torch.nan)
+    with watching(model) as seen:
+        list(steps(model, ids(1, 5), transformers.DynamicCache()))
+    assert [frame.request for frame in seen.frames()] == ["gen-1"] * 5
+
+
 def test_padding_that_is_numbered_as_a_document_is_not_shown():
     text = pad(ids(1, 12), (0, 20))
     positions = torch.cat([torch.arange(12), torch.arange(20)])[None]
