@@ -46,7 +46,8 @@ def find_cache(values: Iterable[Any]) -> Any:
 
 @lru_cache(256)
 def _is_cache(kind: type) -> bool:
-    return any(base.__module__ == "transformers.cache_utils" for base in kind.__mro__)
+    names = ((base.__module__, base.__name__) for base in kind.__mro__)
+    return ("transformers.cache_utils", "Cache") in names
 
 
 def length(cache: Any) -> Any:
