@@ -6,8 +6,7 @@ from matplotlib.figure import Figure
 
 import monitor
 from monitor.config import Levels, Settings
-from monitor.consumer.noise import Noise
-from monitor.consumer.smoothing import Smoother, independent_lag
+from monitor.consumer.smoothing import Smoother
 from monitor.measures.attention.heads import head_measures
 from scripts import corpus
 from scripts.validation.output import save, table
@@ -65,12 +64,10 @@ def separation():
 
 def changes(values, levels):
     smoother, count = Smoother.start(values[0], 0, 0, levels), 0
-    stream, lag = Noise(), independent_lag(Settings().smoothing, WINDOW)
-    smoother.noise = stream.inherited(lag, growing=True)
     for cycle, value in enumerate(values[1:], 1):
         before = smoother.level
         smoother.add(value, cycle, cycle, Settings().smoothing)
-        smoother.judge(levels, lag, stream)
+        smoother.judge(levels, lag=1, shared=None)
         count += smoother.level != before
     return count
 
@@ -87,7 +84,7 @@ def steadiness():
             series.append([float(monitor.phi(maps[:, span, span]).value) for span in spans])
         rates = (
             f"{sum(changes(values, levels) for values in series) / 2:.1f}"
-            for levels in (Levels(), Levels(noise=0), Levels(noise=0, margin=0, hold=1))
+            for levels in (Levels(noise=0), Levels(noise=0, margin=0, hold=1))
         )
         low, high = np.percentile(series, [5, 95])
         yield name, f"{low:.2f} to {high:.2f}", *rates
@@ -95,5 +92,5 @@ def steadiness():
 
 def run():
     table("AUROC against prose", ["Model", "Text", "Mean Φ / prose's", *SIGNALS], separation())
-    header = ["Model", "Φ, 5th to 95th percentile", "Default", "With no band", "Nor margin or hold"]
+    header = ["Model", "Φ, 5th to 95th percentile", "With no band", "Nor margin or hold"]
     table("Transitions per 1,000 cycles of steady prose", header, steadiness())
