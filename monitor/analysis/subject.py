@@ -47,7 +47,12 @@ class Point(NamedTuple):
     """None while warming, and in a table."""
     loss: float | None = None
     request: str | None = None
-    """That of the last of the samples."""
+    """That of the last of the samples, as is `step`."""
+    step: int | None = None
+    samples: int = 1
+    broken: bool = False
+    """Frames were lost just before it, or within it."""
+    redone: bool = False
 
 
 class LevelChange(NamedTuple):
@@ -88,6 +93,8 @@ class Subject:
     """[heads] for each signal that the stream has."""
     shuffled: dict[int, float] = field(default_factory=dict)
     """By cycle: Φ of its window, with each query's weights dealt to random keys."""
+    steps: dict[int, int] = field(default_factory=dict)
+    """The step of each cycle in `shuffled` that has one."""
 
     @property
     def layers(self) -> list[str]:

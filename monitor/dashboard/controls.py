@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from monitor.dashboard.errands import Errands
 from monitor.dashboard.layout import Plan
 from monitor.dashboard.state.journal import beside
+from monitor.dashboard.state.scales import BY_CYCLE
 from monitor.dashboard.state.scene import MOST_OVERLAID, Scene
 from monitor.dashboard.state.track import Track
 from monitor.records import Event, Mark
@@ -79,8 +80,10 @@ class Controls:
 
     def leap(self, direction: int) -> None:
         left, right = self.scene.span()
+        scale, cycle = self.scene.scale(self.scene.track), self.playhead.cycle
+        target = scale.cycle_at(scale.position(cycle) + direction * (right - left) / 10)
         self.playhead.pause()
-        self.go(self.playhead.cycle + direction * max(1, round((right - left) / 10)))
+        self.go(cycle + direction if target == cycle else target)
 
     def scale_speed(self, factor: float) -> None:
         if self.playhead.following and factor > 1:
@@ -170,6 +173,12 @@ class Controls:
     def zoom(self, factor: float) -> None:
         self.scene.zoom_by(min(factor, _FAR))
 
+    def switch_axis(self) -> None:
+        if self.scene.has_steps:
+            self.scene.prefers_steps, self.scene.zoom = not self.scene.prefers_steps, None
+        else:
+            self.say("The charts go by cycle, since a stream on them has no steps to go by.")
+
     def switch_scale(self) -> None:
         self.scene.full_scale = not self.scene.full_scale
 
@@ -213,7 +222,14 @@ class Controls:
     # Runs and streams
 
     def open_track(self, track: Track) -> None:
+        scene, old = self.scene, self.scene.track
+        was = scene.scale(old)
+        position = was.position(self.playhead.cycle)
         cycle = self.playhead.select(track)
+        # Another run shares no clock with this one, but it may share its steps.
+        elsewhere = old and old.key.producer != track.key.producer
+        if elsewhere and BY_CYCLE not in (was, scene.scale(track)):
+            cycle = track.steps.cycle_at(position)
         if not self.playhead.following:
             self.go(cycle)
 

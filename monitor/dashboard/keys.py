@@ -66,6 +66,7 @@ _TIME = [
 _CHARTS = [
     Key("+ - 0", "zoom in, out, to all", do.zoom, _ZOOMS, "zoom", _MAIN),
     Key("y", "scale to fit, or 0 to 1", do.switch_scale, _on("y")),
+    Key("x", "chart by step or by cycle", do.switch_axis, _on("x")),
     Key("s S", "next, previous series", do.next_series, _both("s", "S"), views=_MAIN),
 ]
 _HEADS = [

@@ -16,12 +16,35 @@ from monitor.errors import ConfigError
 from monitor.extras import require_extra
 from monitor.records import Event, Level, Reading, Record, Scalars, Status, StreamKey
 from monitor.scalars import ScalarJoiner
-from monitor.signals import SUMMARISED
+from monitor.signals import SIGNALS, SUMMARISED
 
 MAX_WAITING = 65_536
 _FLUSH_SECONDS = 1.0
 _LEVELS = {level: index for index, level in enumerate(Level)}
 _CURVES = (*SUMMARISED, "phi_ema", "dphi_dt", "cross_modal", "shift")
+_GREATEST = {"shift", *(name for name in SUMMARISED if SIGNALS[name].summary == "max")}
+
+
+class _Entry:
+    """The readings of one step, or a reading that has no step, as one value on each curve."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._values: dict[str, tuple[float, int]] = {}
+        """Each curve's mean or greatest value, and the count behind it."""
+        self.add(reading)
+
+    def add(self, reading: Reading) -> None:
+        self.last, self.wall = reading, time.time()
+        for name in _CURVES:
+            if (value := getattr(reading, name)) is not None:
+                old, count = self._values.get(name, (value, 0))
+                new = max(old, value) if name in _GREATEST else old + (value - old) / (count + 1)
+                self._values[name] = new, count + 1
+
+    def values(self) -> dict[str, float]:
+        """The smoothed Φ and the level are those at the step's end."""
+        ending = {"phi_ema": self.last.phi_ema, "level": _LEVELS[self.last.level]}
+        return {name: value for name, (value, _) in self._values.items()} | ending
 
 
 class TensorBoardOutput:
@@ -29,6 +52,7 @@ class TensorBoardOutput:
 
     Steps and cycles are different axes, so they never share a curve. A stream is written under
     `phi_by_cycle/` until its first step, and from then on under `phi/`, at the user's steps.
+    A step is written once, when its producer has gone on to another or has ended.
     """
 
     def __init__(self, settings: Settings, emit: Callable[[Event], None]) -> None:
@@ -50,7 +74,9 @@ class TensorBoardOutput:
         self._emit = emit
         self._joiner = ScalarJoiner()
         self._stepped: dict[StreamKey, bool] = {}
-        self._waiting: deque[tuple[Reading, float]] = deque(maxlen=MAX_WAITING)
+        self._open: dict[str, dict[StreamKey, _Entry]] = {}
+        """By producer, the step that each stream is in."""
+        self._waiting: deque[_Entry] = deque(maxlen=MAX_WAITING)
         self._behind = False
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._work, name="tensorboard", daemon=True)
@@ -67,10 +93,13 @@ class TensorBoardOutput:
             for key in keys:
                 self._queue(self._joiner.release(key.producer))
             for key in keys:
+                self._end_steps(key.producer)
                 del self._stepped[key]
 
     def close(self) -> None:
         self._queue(self._joiner.release())
+        for producer in list(self._open):
+            self._end_steps(producer)
         self._closed.set()
         self._thread.join()
 
@@ -80,12 +109,34 @@ class TensorBoardOutput:
                 continue
             if reading.step is not None:
                 self._stepped[reading.key] = True
-            elif self._stepped.get(reading.key):
-                continue
-            if len(self._waiting) == MAX_WAITING and not self._behind:
-                self._behind = True
-                self._tell(reading, "TensorBoard's disk is too slow; some readings are left out")
-            self._waiting.append((reading, time.time()))
+                self._add_to_step(reading)
+            elif not self._stepped.get(reading.key):
+                self._send(_Entry(reading))
+
+    def _add_to_step(self, reading: Reading) -> None:
+        entry = self._open.get(reading.producer, {}).get(reading.key)
+        if entry and entry.last.step == reading.step:
+            entry.add(reading)
+            return
+        if entry:  # An evaluation is over too, once training has left its step.
+            self._end_steps(reading.producer, entry.last.step)
+        self._open.setdefault(reading.producer, {})[reading.key] = _Entry(reading)
+
+    def _end_steps(self, producer: str, step: int | None = None) -> None:
+        """Write the producer's streams that are in this step, or all of them."""
+        for key, entry in self._open.pop(producer, {}).items():
+            if step in (None, entry.last.step):
+                self._send(entry)
+            else:
+                self._open.setdefault(producer, {})[key] = entry
+
+    def _send(self, entry: _Entry) -> None:
+        if self._closed.is_set():
+            return
+        if len(self._waiting) == MAX_WAITING and not self._behind:
+            self._behind = True
+            self._tell(entry.last, "TensorBoard's disk is too slow; some readings are left out")
+        self._waiting.append(entry)
 
     def _work(self) -> None:
         while not self._closed.wait(_FLUSH_SECONDS):
@@ -93,29 +144,28 @@ class TensorBoardOutput:
         self._flush()
 
     def _flush(self) -> None:
-        by_stream: dict[tuple[str, str], list[tuple[Reading, float]]] = defaultdict(list)
+        by_stream: dict[tuple[str, str], list[_Entry]] = defaultdict(list)
         for _ in range(len(self._waiting)):
-            reading, wall = self._waiting.popleft()
-            by_stream[reading.run, reading.stream].append((reading, wall))
-        for (run, stream), readings in by_stream.items():
+            entry = self._waiting.popleft()
+            by_stream[entry.last.run, entry.last.stream].append(entry)
+        for (run, stream), entries in by_stream.items():
             path = self._folder / _folder_name(run) / _folder_name(stream) / self._name
             try:
-                self._append(path, [self._summary(*each) for each in readings])
+                self._append(path, [self._summary(entry) for entry in entries])
             except OSError as error:
                 self._closed.set()
                 self._waiting.clear()
-                self._tell(readings[0][0], f"stopped writing to {path.parent}: {error.strerror}")
+                self._tell(entries[0].last, f"stopped writing to {path.parent}: {error.strerror}")
                 return
 
-    def _summary(self, reading: Reading, wall: float) -> Any:
+    def _summary(self, entry: _Entry) -> Any:
+        reading = entry.last
         group, step = (
             ("phi_by_cycle", reading.cycle) if reading.step is None else ("phi", reading.step)
         )
-        event = self._event(wall_time=wall, step=step)
-        values = {name: getattr(reading, name) for name in _CURVES}
-        for name, value in (values | {"level": _LEVELS[reading.level]}).items():
-            if value is not None:
-                event.summary.value.add(tag=f"{group}/{name}", simple_value=value)
+        event = self._event(wall_time=entry.wall, step=step)
+        for name, value in entry.values().items():
+            event.summary.value.add(tag=f"{group}/{name}", simple_value=value)
         return event
 
     def _append(self, path: Path, events: list[Any]) -> None:

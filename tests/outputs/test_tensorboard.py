@@ -69,6 +69,28 @@ def test_steps_and_cycles_never_share_a_curve(tmp_path):
     assert runs["phi-monitor/run/encoder"]["phi_by_cycle/phi"] == [(c, 0.25) for c in range(9)]
 
 
+def test_micro_batches_and_an_evaluation_each_give_one_point_at_their_step(tmp_path):
+    def batches(first, step, values, **fields):
+        return [
+            make_reading(cycle, phi, step=step, max_logit=8 * phi, **fields)
+            for cycle, phi in enumerate(values, first)
+        ]
+
+    def curves(stream):
+        return read(tmp_path).get(f"phi-monitor/run/{stream}")
+
+    records = batches(0, 900, [0.25, 0.75]) + batches(0, 901, [0.5, 0, 0.25], stream="eval")
+    records += batches(2, 901, [1, 0.5]) + batches(4, 902, [0.5, 0.5])
+    with contextlib.closing(open_output(tmp_path, print)) as output:
+        for record in records:
+            output.write(record)
+        wait_for(lambda: curves("eval"))  # It does not wait for the next evaluation.
+    assert curves("eval")["phi/phi"] == [(901, 0.25)]
+    assert curves("decoder")["phi/phi"] == [(900, 0.5), (901, 0.75), (902, 0.5)]
+    assert curves("decoder")["phi/max_logit"] == [(900, 6), (901, 8), (902, 4)]
+    assert curves("decoder")["phi/phi_ema"] == [(900, 0.75), (901, 0.5), (902, 0.5)]
+
+
 def test_any_name_gets_a_folder_of_its_own_inside_the_logs(tmp_path):
     names = ["..", "../../up", "/", "a/b", "a-b", "nul\0", "実" * 500, "実" * 501]
     write(tmp_path / "logs", [make_reading(run=name, stream=name, producer=name) for name in names])

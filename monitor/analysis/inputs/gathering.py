@@ -55,6 +55,7 @@ class Gatherer:
         self._wanted = set(self._sampling.indices.tolist())
         self._layout = RowLayout(first.detail)
         self._samples: list[Sample] = []
+        self._steps: dict[int, int] = {}
         self._curve: list[Point] = []
         self._pending: list[Reading] = []
         self._last = first
@@ -86,6 +87,7 @@ class Gatherer:
         """`window` gives the attention of a cycle and request, where the maps were kept."""
         self._end_point()
         heads = self._layout.heads
+        shuffled = self._shuffled(window) if window else {}
         means = self._head_sums / np.where(self._head_counts, self._head_counts, np.nan)
         return Subject(
             title=title,
@@ -107,11 +109,16 @@ class Gatherer:
                 for name, row in zip(SIGNALS, means, strict=True)
                 if np.isfinite(row).any()
             },
-            shuffled=self._shuffled(window) if window else {},
+            shuffled=shuffled,
+            steps={cycle: self._steps[cycle] for cycle in shuffled if cycle in self._steps},
         )
 
     def _read(self, reading: Reading) -> None:
         wanted = self._count in self._wanted
+        if wanted and reading.step is not None:
+            self._steps[reading.cycle] = reading.step
+        if self._starts_point(reading):
+            self._end_point()
         self._pooled |= reading.request != self._last.request
         self._last, self._count, self._sum = reading, self._count + 1, self._sum + reading.phi
         self._redone += reading.redone
@@ -143,6 +150,14 @@ class Gatherer:
         remember(self._histories, record.request, history, _MOST_HISTORIES)
         return history
 
+    def _starts_point(self, reading: Reading) -> bool:
+        """No point straddles a resumption, or the end of a step that fills points by itself."""
+        step, before = reading.step, self._last.step
+        if step is None or before is None or step == before:
+            return False
+        long = bool(self._curve) and self._curve[-1].step == before
+        return long or step < before or reading.redone != self._last.redone
+
     def _end_point(self) -> None:
         if not self._pending:
             return
@@ -157,6 +172,10 @@ class Gatherer:
                 level=None if last.warming else last.level,
                 loss=sum(losses) / len(losses) if losses else None,
                 request=last.request,
+                step=last.step,
+                samples=len(values),
+                broken=any(reading.gap for reading in self._pending),
+                redone=last.redone,
             )
         )
         self._pending.clear()

@@ -18,6 +18,7 @@ from monitor.analysis.report.canvas import (
     WIDTH,
     head_grid,
 )
+from monitor.analysis.steps import by_step
 from monitor.analysis.subject import LevelChange, Point, Subject
 from monitor.consumer.traces import segments_of
 from monitor.labels import head_name
@@ -33,19 +34,26 @@ def course(figure: Figure, subject: Subject) -> None:
     axes, *below = figure.subplots(
         1 + has_loss, sharex=True, squeeze=False, height_ratios=[3.4, 1][: 1 + has_loss]
     )[:, 0]
-    x, low, high, smooth, warming = _columns(subject.curve)
+    steps = by_step(subject.curve)
+    stepped = len(steps) > 1
+    curve = steps if stepped else subject.curve
+    x, low, high, smooth, loss, warming, redone = _columns(curve, stepped)
     lone = np.isnan(np.r_[np.nan, x[:-1]]) & np.isnan(np.r_[x[1:], np.nan])
     if subject.thresholds:
-        _levels(axes, subject, subject.thresholds)
+        _levels(axes, subject, subject.thresholds, curve)
+        _marks(axes, subject, stepped)
     else:
         axes.axhline(subject.mean, color=BASELINE, linestyle="--", label="mean")
-    if len(subject.curve) < subject.samples:
+    if len(curve) < subject.samples:
         axes.fill_between(x, low, high, color=INK, alpha=0.18, linewidth=0, label="range")
     elif subject.thresholds:
         axes.plot(x, low, color=INK, alpha=0.25, linewidth=0.8, label="raw")
     label = "smoothed" if subject.thresholds else None
     axes.plot(x, np.where(warming, np.nan, smooth), color=INK, linewidth=1.3, label=label)
     axes.plot(x[lone], smooth[lone], "o", color=INK, markersize=4)
+    if redone.any():
+        again = np.where(redone, smooth, np.nan)
+        axes.plot(x, again, ".-", color=ACCENT, linewidth=1.3, markersize=2, label="redone")
     if warming.any():
         axes.plot(x, np.where(warming, smooth, np.nan), ":", color=MUTED, label="window filling")
     axes.set_ylabel(printable(subject.quantity)[:40])
@@ -54,41 +62,54 @@ def course(figure: Figure, subject: Subject) -> None:
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.2)
     for extra in below:
-        losses = [(point.position, point.loss) for point in subject.curve if point.loss is not None]
-        extra.plot(*np.transpose(losses), color=WARM, linewidth=1)
+        drawn = ~np.isnan(loss) | np.isnan(x)
+        extra.plot(x[drawn], loss[drawn], color=WARM, linewidth=1)
+        extra.plot(x[lone], loss[lone], "o", color=WARM, markersize=3)
         extra.set_ylabel("loss")
-    figure.axes[-1].set_xlabel(subject.axis)
+    within = f", all at step {steps[0].step:,}" if steps else ""
+    figure.axes[-1].set_xlabel("step" if stepped else subject.axis + within)
 
 
-def _columns(curve: list[Point]) -> Any:
-    """Position, low, high, smooth and warming, with a NaN wherever the line must break."""
-    table = np.array([point[:4] for point in curve], float).T
+def _columns(curve: list[Point], stepped: bool) -> Any:
+    """Position, low, high, smooth, loss, warming and redone, with a NaN where the line breaks."""
+    table = np.array([(*point[:4], point.loss) for point in curve], float).T
     has_levels = any(point.level for point in curve)
-    warming = np.array([has_levels and point.level is None for point in curve])
-    changes = [one.request != other.request for one, other in pairwise(curve)]
-    gaps = segments_of(table[0], changes).diff().nonzero()[:, 0].numpy() + 1
-    return *np.insert(table, gaps, np.nan, axis=1), np.insert(warming, gaps, False)
+    flags = np.array([(has_levels and point.level is None, point.redone) for point in curve]).T
+    if stepped:
+        gaps = np.flatnonzero([point.broken for point in curve[1:]]) + 1
+    else:
+        changes = [one.request != other.request for one, other in pairwise(curve)]
+        gaps = segments_of(table[0], changes).diff().nonzero()[:, 0].numpy() + 1
+    return *np.insert(table, gaps, np.nan, axis=1), *np.insert(flags, gaps, False, axis=1)
 
 
-def _levels(axes: Axes, subject: Subject, thresholds: tuple[float, float, float]) -> None:
+def _levels(
+    axes: Axes, subject: Subject, thresholds: tuple[float, float, float], curve: list[Point]
+) -> None:
     for level, (bottom, top) in zip(Level, pairwise((0, *thresholds, 1)), strict=True):
         colour = LEVELS[level]
         axes.axhspan(bottom, top, color=colour, alpha=0.08, linewidth=0)
         place = axes.get_yaxis_transform()
         axes.text(1.008, (bottom + top) / 2, level, color=colour, va="center", transform=place)
     axes.set(ylim=(0, 1), yticks=(0, *thresholds, 1))
-    levelled = [point for point in subject.curve if point.level]
+    levelled = [point for point in curve if point.level]
     for before, point in pairwise(levelled):
         moved = point.level != before.level and point.request == before.request
         if point.level and moved and subject.transitions:
             axes.plot(point.position, 0.98, "v", color=LEVELS[point.level], markersize=6)
+
+
+def _marks(axes: Axes, subject: Subject, stepped: bool) -> None:
+    """The warnings, and the shuffled baseline."""
     for event in subject.events:
-        if event.severity != "info":
-            axes.axvline(event.cycle, color=WARM, linestyle=":", linewidth=1.2)
-    if subject.shuffled:
-        cycles, values = zip(*subject.shuffled.items(), strict=True)
+        place = event.step if stepped else event.cycle
+        if event.severity != "info" and place is not None:
+            axes.axvline(place, color=WARM, linestyle=":", linewidth=1.2)
+    places = subject.steps if stepped else {cycle: cycle for cycle in subject.shuffled}
+    if places:
+        x, values = list(places.values()), [subject.shuffled[cycle] for cycle in places]
         label = "baseline: keys shuffled"
-        axes.plot(cycles, values, "D", color=MUTED, mfc="white", ms=4.5, clip_on=False, label=label)
+        axes.plot(x, values, "D", color=MUTED, mfc="white", ms=4.5, clip_on=False, label=label)
 
 
 def movers(figure: Figure, change_of_level: LevelChange, layers: list[str]) -> None:

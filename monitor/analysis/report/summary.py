@@ -49,7 +49,9 @@ def _transition(transition: Transition, layers: list[str]) -> str:
     heads = ", ".join(
         f"{head_name(m.layer, m.head, layers)} {m.change:+.2f}" for m in transition.heads[:3]
     )
-    return f"    cycle {transition.cycle:<7,} {transition.before} → {transition.after}   {heads}"
+    step = transition.step
+    when = f"cycle {transition.cycle:,}" if step is None else f"step {step:,}"
+    return f"    {when:<13} {transition.before} → {transition.after}   {heads}"
 
 
 def _tables(findings: Findings) -> Iterator[str]:

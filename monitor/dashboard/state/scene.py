@@ -9,6 +9,7 @@ from monitor.dashboard.state.differences import Differences, HeadDifferences
 from monitor.dashboard.state.feed import Feed
 from monitor.dashboard.state.inspector import Inspector
 from monitor.dashboard.state.playhead import Playhead
+from monitor.dashboard.state.scales import BY_CYCLE, Scale
 from monitor.dashboard.state.store import Store
 from monitor.dashboard.state.table import CAPACITY, Floats
 from monitor.dashboard.state.track import Track
@@ -27,8 +28,8 @@ _GREETING_SECONDS = 2.0
 _NARROWEST, _FIRST_SPAN = 8, 48
 
 
-class CycleRange(NamedTuple):
-    """The cycles at the left and right edges of the charts."""
+class AxisRange(NamedTuple):
+    """The steps or cycles at the left and right edges of the charts."""
 
     left: float
     right: float
@@ -56,8 +57,9 @@ class Scene:
         self.dialog: Dialog | None = None
         self.panes: dict[str, bool] = {}
         """The panes that the user has switched on or off. The rest come and go with the room."""
-        self.zoom: int | None = None
-        """Cycles across the charts, or None for all."""
+        self.zoom: float | None = None
+        """Steps or cycles across the charts, or None for all."""
+        self.prefers_steps = True
         self.full_scale = False
         self.line = 0
         """Which of the track's other series is charted first."""
@@ -211,26 +213,49 @@ class Scene:
             others = alike or others
         return others[-MOST_OVERLAID:]
 
-    def span(self) -> CycleRange:
+    @property
+    def has_steps(self) -> bool:
+        """Whether every track on the charts can be drawn by step."""
+        return bool(self.track and all(one.steps.usable for one in [self.track, *self.overlaid()]))
+
+    def scale(self, track: Track | None) -> Scale:
+        by_step = track and track.steps.usable and self.prefers_steps and self.has_steps
+        return track.steps if track and by_step else BY_CYCLE
+
+    def span(self) -> AxisRange:
         whole = self._whole_span()
         if self.zoom is None or self.zoom >= whole.right - whole.left:
             return whole
-        left = max(whole.left, min(self.playhead.cycle - self.zoom // 2, whole.right - self.zoom))
-        return CycleRange(left, left + self.zoom)
+        cursor = self.scale(self.track).position(self.playhead.cycle)
+        left = max(whole.left, min(cursor - self.zoom / 2, whole.right - self.zoom))
+        return AxisRange(left, left + self.zoom)
 
     def zoom_by(self, factor: float) -> None:
         whole, shown = self._whole_span(), self.span()
-        cycles = max(_NARROWEST, round((shown.right - shown.left) * factor))
-        self.zoom = cycles if cycles < whole.right - whole.left else None
+        width = max(self.width_of(_NARROWEST), (shown.right - shown.left) * factor)
+        width = round(width) if width >= _NARROWEST else width
+        self.zoom = width if width < whole.right - whole.left else None
 
-    def _whole_span(self) -> CycleRange:
+    def width_of(self, cycles: int) -> float:
+        """The room that so many cycles take on the axis, on average, at up to a step each."""
+        if self.track is None or not len(timeline := self.track.timeline):
+            return cycles
+        left, right = self.scale(self.track).bounds(timeline.first, timeline.last)
+        return cycles * min(1, (right - left) / max(1, timeline.last - timeline.first) or 1)
+
+    def _bounds(self, track: Track) -> tuple[float, float]:
+        return self.scale(track).bounds(track.timeline.first, track.timeline.last)
+
+    def _whole_span(self) -> AxisRange:
         tracks = [self.track, *self.overlaid()] if self.track else []
-        held = [track.timeline for track in tracks if len(track.timeline)]
-        left = min((timeline.first for timeline in held), default=0)
-        right = max([left + _FIRST_SPAN, *(timeline.last for timeline in held)])
-        if self.track and self.track.predecessor and not self.overlay:
-            left -= min((right - left) // 3, 2 * len(self.track.predecessor.readings))
-        return CycleRange(left, right)
+        bounds = [self._bounds(track) for track in tracks if len(track.timeline)]
+        left = min((low for low, _ in bounds), default=0)
+        right = max([left + self.width_of(_FIRST_SPAN), *(high for _, high in bounds)])
+        if self.track and (old := self.track.predecessor) and not self.overlay:
+            by_step = self.scale(old) is not BY_CYCLE
+            room = max(0, left - self._bounds(old)[0]) if by_step else 2 * len(old.readings)
+            left -= min((right - left) // 3, room)
+        return AxisRange(left, right)
 
     def head_values(self, detail: Detail, mode: str) -> Floats | None:
         """[heads] of one of the heatmap's `modes`."""

@@ -47,6 +47,17 @@ class Table:
         if len(self._pending) >= BLOCK:
             self._flush()
 
+    def pop(self) -> None:
+        """Remove the newest row."""
+        if self._pending:
+            self._pending.pop()
+        else:
+            self._held, self._summaries = self._held - 1, {}
+        if self._pending:
+            self.last = int(self._pending[-1][0] or 0)
+        else:
+            self.last = int(self._columns["cycle"][self._held - 1]) if self._held else -1
+
     def row_at(self, value: float, column: str = "cycle") -> int:
         """The last row whose rising `column` is at most `value`, or else the first."""
         return max(0, int(self[column].searchsorted(value, "right")) - 1)

@@ -10,6 +10,7 @@ import numpy as np
 from monitor.dashboard.state.evidence import CyclePlace
 from monitor.dashboard.state.follower import OfRequest, RequestFollower
 from monitor.dashboard.state.journal import Journal
+from monitor.dashboard.state.scales import StepScale
 from monitor.dashboard.state.table import Table
 from monitor.records import Estimates, Event, Level, Reading, Scalars, StreamKey, Transition
 from monitor.signals import SUMMARISED
@@ -24,7 +25,7 @@ _MOST_ESTIMATES = 256
 MOST_REQUESTS = 16_384
 _LONGEST_COUNTED_GAP = 2.0
 
-_STATES = ("warming", "learning", "loop", "band_low", "band_high")
+_STATES = ("warming", "learning", "loop", "redone", "band_low", "band_high")
 _FIELDS = ("phi", "phi_ema", "dphi_dt", "tokens", *_STATES, *MEASURES)
 _fields_of = attrgetter(*_FIELDS)
 _RANK = {level: rank for rank, level in enumerate(LEVELS)}
@@ -62,6 +63,7 @@ class Track:
     def clear(self) -> None:
         small = dict.fromkeys((*_FIELDS, "level", "gap", "broken", *LEVELS), np.float32)
         self.readings = Table(self.capacity, time=np.float64, step=np.float64, **small)
+        self.steps = StepScale(self.capacity)
         self.scalars: dict[str, Table] = {}
         self.estimates: dict[str, list[Estimates]] = {}
         self.journal = Journal(self.key)
@@ -120,13 +122,14 @@ class Track:
     def nbytes(self) -> int:
         """Roughly: a journal entry is taken as 2 kB, and a request or estimate as 200 bytes."""
         rows = sum(len(table.rows) for held in self.estimates.values() for table in held)
-        tables = sum(table.nbytes for table in self._tables())
+        tables = sum(table.nbytes for table in [*self._tables(), self.steps.table])
         return tables + 2000 * len(self.journal.entries) + 200 * (rows + len(self._requests))
 
     def halve(self) -> None:
         """Forget the older half."""
         for table in self._tables():
             table.keep((len(table) + 1) // 2)
+        self.steps.forget_before(self.timeline.first)
         for held in self.estimates.values():
             del held[: len(held) // 2]
         del self._requests[: len(self._requests) // 2]
@@ -167,6 +170,7 @@ class Track:
             *self._spent,
         )
         self.newest = reading
+        self.steps.add(reading.cycle, reading.step)
         if reading.gap:
             self._last_gap = reading.cycle
         for name in self._unseen:
@@ -178,6 +182,7 @@ class Track:
     def add_scalars(self, scalars: Scalars) -> None:
         if scalars.step is not None and scalars.cycle == self.readings.last:
             self.readings["step"][-1] = scalars.step
+        self.steps.add(scalars.cycle, scalars.step)
         self._beat(scalars.cycle, scalars.time, scalars.step)
         self._add_values(scalars.cycle, scalars.values)
 

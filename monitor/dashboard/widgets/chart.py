@@ -1,4 +1,4 @@
-"""What the charts share: one span of cycles, one cursor, a labelled axis and the mouse."""
+"""What the charts share: one span of steps or cycles, one cursor, a labelled axis and the mouse."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from textual import events
 
-from monitor.dashboard.drawing.envelope import Columns, Envelope, extremes
+from monitor.dashboard.drawing.envelope import Columns, Envelope, column_edges, extremes
 from monitor.dashboard.drawing.look import Line
 from monitor.dashboard.drawing.palette import Ink
 from monitor.dashboard.drawing.plot import Plot, round_range
-from monitor.dashboard.state.scene import CycleRange
+from monitor.dashboard.state.scales import BY_CYCLE, Piece, Scale
+from monitor.dashboard.state.scene import AxisRange
 from monitor.dashboard.state.table import Table
 from monitor.dashboard.state.track import Track
 from monitor.dashboard.widgets.pane import Pane
@@ -34,7 +35,9 @@ def overlay_letter(index: int) -> str:
 class Chart(Pane):
     plot_width = 2
     left, right = 0.0, 1.0
-    """The cycles at the edges, as last drawn."""
+    """The steps or cycles at the edges, as last drawn."""
+    scale: Scale = BY_CYCLE
+    """That of the track on screen, as last drawn."""
 
     def signature(self) -> object:
         scene = self.scene
@@ -43,43 +46,63 @@ class Chart(Pane):
             scene.moment,
             scene.playhead.following,
             scene.span(),
+            scene.prefers_steps,
             others,
             scene.full_scale,
             scene.line,
         )
 
-    def span(self) -> CycleRange:
+    def span(self) -> AxisRange:
         return self.scene.span()
 
     def draw(self, width: int, height: int) -> list[Line]:
         self.plot_width = max(2, width - GUTTER)
         self.left, self.right = self.span()
+        self.scale = self.scene.scale(self.scene.track)
         return self.draw_chart(width, height)
 
     def draw_chart(self, width: int, height: int) -> list[Line]:
         raise NotImplementedError
 
-    def columns(self, table: Table, shift: float = 0) -> Columns:
-        """The table's rows by column of dots, moved `shift` cycles to the right."""
-        return Columns(table, self.left - shift, self.right - shift, 2 * self.plot_width)
+    def pieces(self, track: Track, shift: float = 0) -> list[Piece]:
+        """The track's cycles by column of dots, moved `shift` to the right."""
+        edges = column_edges(self.left - shift, self.right - shift, 2 * self.plot_width)
+        return self.scene.scale(track).pieces(edges)
 
-    def column_of(self, cycle: float) -> int | None:
-        share = (cycle - self.left) / (self.right - self.left)
+    def columns(self, track: Track, table: Table, shift: float = 0) -> Columns:
+        """The rows of one of the track's tables, less those whose steps were run again."""
+        return Columns(table, [one for one in self.pieces(track, shift) if not one.superseded])
+
+    def column_of(self, position: float) -> int | None:
+        share = (position - self.left) / (self.right - self.left)
         column = round(share * (2 * self.plot_width - 1)) // 2
         return column if 0 <= column < self.plot_width else None
 
+    def source_of(self, track: Track, name: str) -> tuple[Table, str]:
+        """The table and the column that hold a line: by default, a field of the readings."""
+        return track.readings, name
+
     def envelope(self, track: Track, name: str, shift: float = 0) -> Envelope:
-        """A field of the track's readings."""
-        return self.columns(track.readings, shift).envelope(name)
+        table, column = self.source_of(track, name)
+        return self.columns(track, table, shift).envelope(column)
+
+    def superseded(self, track: Track, table: Table, column: str) -> list[Backdrop]:
+        """The line as it was over the steps that the track has since run again."""
+        pieces = [piece for piece in self.pieces(track) if piece.superseded]
+        return [Backdrop(Columns(table, pieces).envelope(column), Ink.MUTED, "")] if pieces else []
 
     def backdrops(self, track: Track, name: str) -> Iterator[Backdrop]:
         """The same line of the overlaid tracks, or of the run before its restart."""
+        yield from self.superseded(track, *self.source_of(track, name))
         for index, other in enumerate(self.scene.overlaid()):
             yield Backdrop(self.envelope(other, name), Ink.OVERLAY + index, overlay_letter(index))
-        if track.predecessor and self.left < track.timeline.first:
+        if (old := track.predecessor) is None:
+            return
+        if self.scene.scale(old) is not BY_CYCLE:
+            yield Backdrop(self.envelope(old, name), Ink.MUTED, "")
+        elif self.left < (start := self.scale.position(track.timeline.first)):
             gap = 3 * (self.right - self.left) / self.plot_width
-            shift = track.timeline.first - gap - track.predecessor.timeline.last
-            yield Backdrop(self.envelope(track.predecessor, name, shift), Ink.MUTED, "")
+            yield Backdrop(self.envelope(old, name, start - gap - old.timeline.last), Ink.MUTED, "")
 
     def draw_backdrops(self, plot: Plot, backdrops: list[Backdrop]) -> None:
         for envelope, ink, letter in backdrops:
@@ -110,7 +133,8 @@ class Chart(Pane):
 
     def draw_cursor(self, plot: Plot) -> None:
         playhead = self.scene.playhead
-        if not playhead.following and (column := self.column_of(playhead.cycle)) is not None:
+        column = None if playhead.following else self.column_of(self.scale.position(playhead.cycle))
+        if column is not None:
             plot.cursor(column)
 
     def finish(self, plot: Plot, ticks: list[float]) -> list[Line]:
@@ -125,7 +149,8 @@ class Chart(Pane):
 
     def on_click(self, event: events.Click) -> None:
         share = max(0, event.x - GUTTER) / (self.plot_width - 1)
-        self.post_message(self.Changed(round(self.left + share * (self.right - self.left))))
+        position = self.left + share * (self.right - self.left)
+        self.post_message(self.Changed(self.scene.scale(self.scene.track).cycle_at(position)))
 
     def on_mouse_scroll_up(self) -> None:
         self.scene.zoom_by(1 / _WHEEL_ZOOM)

@@ -64,8 +64,9 @@ class Header(Pane):
             place = f"cycle {timeline['cycle'][row]:,.0f}"
             if not scene.playhead.following:
                 place += f" of {timeline.last:,}{'' if scene.feed.finished else '+'}"
-            if (step := timeline.value("step", row)) is not None and width >= 100:
-                place += f"  step {step:,.0f}"
+            if (step := timeline.value("step", row)) is not None:
+                redone = " (redone)" * bool(track.newest and timeline.value("redone", row))
+                place = f"{place}  " * (width >= 100) + f"step {step:,.0f}{redone}"
             place += f"  {duration(timeline.value('time', row) or 0)} "
             right.append(look.span(place, Ink.TEXT, on))
         return look.apart(left, [*right, look.badge(*self._pace())], width, on)

@@ -6,6 +6,7 @@ from monitor.dashboard.drawing.look import Line
 from monitor.dashboard.drawing.palette import Ink
 from monitor.dashboard.drawing.text import number, token_name
 from monitor.dashboard.state.journal import JournalEntry, count_until
+from monitor.dashboard.state.scales import BY_CYCLE
 from monitor.dashboard.state.track import LEVELS, Track
 from monitor.dashboard.widgets.pane import Pane
 from monitor.labels import head_change, head_name
@@ -34,7 +35,8 @@ class Log(Pane):
         passed = count_until(entries, playhead.cycle)
         here = playhead.paused and passed and entries[passed - 1].cycle == playhead.cycle
         shown = self.scene.inspector.layers, self.scene.event, self.scene.view
-        return track, len(entries), last, passed, here, playhead.following, shown
+        scale = self.scene.scale(track)
+        return track, len(entries), last, passed, here, playhead.following, shown, scale
 
     def draw(self, width: int, height: int) -> list[Line]:
         look, track, playhead = self.look, self.scene.track, self.scene.playhead
@@ -47,7 +49,8 @@ class Log(Pane):
             earlier = range(count_until(entries, chosen.cycle), 0, -1)
             passed = next((i for i in earlier if entries[i - 1].record == chosen), passed)
         current, room = passed - 1, height - 1
-        digits = len(f"{entries[-1].cycle:,}")
+        scale = self.scene.scale(track)
+        digits = len(f"{int(scale.bounds(0, entries[-1].cycle)[1]):,}")
 
         def rows(index: int) -> list[tuple[int, Line]]:
             lines = self._lines(track, entries[index], digits, width, full=index == current)
@@ -62,7 +65,7 @@ class Log(Pane):
         self._cycles = tuple(cycle for cycle, _ in shown)
         title = self.title(
             width,
-            "Log",
+            "Log" if scale is BY_CYCLE else "Log by step",
             [look.span(f"{current + 1}/{len(entries)}", Ink.MUTED)],
             *self._tally(track),
         )
@@ -83,15 +86,14 @@ class Log(Pane):
     ) -> list[Line]:
         look, record, playhead = self.look, entry.record, self.scene.playhead
         glyph, ink = marker(record)
+        place = self.scene.scale(track).number(entry.cycle)
         here = (
             full
             and playhead.paused
             and (entry.cycle == playhead.cycle or record == self.scene.event)
         )
         start = [
-            look.span(
-                f"{entry.cycle:>{digits},}", *((Ink.PAPER, Ink.TEXT) if here else (Ink.MUTED,))
-            ),
+            look.span(f"{place:>{digits},}", *((Ink.PAPER, Ink.TEXT) if here else (Ink.MUTED,))),
             look.span(f" {glyph} ", ink, bold=True),
         ]
         indent, room = look.gap(digits + 3), width - digits - 3
@@ -105,7 +107,7 @@ class Log(Pane):
                 text = f"{record.run}: {text}"
             elif record.stream and record.stream != track.key.stream:
                 text = f"{record.stream}: {text}"
-            if record.step not in (None, record.cycle):
+            if record.step not in (None, place):
                 text = f"step {record.step:,}: {text}"
             first, *rest = self.prose(text, room, ink) if full else [[look.span(text, ink)]]
             if full and record.heads:

@@ -23,7 +23,7 @@ class PhiChart(Chart):
         track = self.scene.track
         if track is None or height < 3:
             return [self.title(width, "Φ")]
-        columns = self.columns(track.readings)
+        columns = self.columns(track, track.readings)
         raw, smooth = columns.envelope("phi"), columns.envelope("phi_ema")
         backdrops = list(self.backdrops(track, "phi_ema"))
         band = Envelope(columns.envelope("band_low").low, columns.envelope("band_high").high)
@@ -42,7 +42,7 @@ class PhiChart(Chart):
         plot.trace(raw, Ink.FAINT, faint=True)
         plot.trace(smooth, inks)
         self._name_bands(plot, ranks)
-        findings = self._by_column(track.journal.findings)
+        findings = self._by_column(track, track.journal.findings)
         for column, entry in findings if len(findings) < plot.width // 6 else ():
             plot.upright(column, "┊", marker(entry.record)[1] if _is_trouble(entry) else Ink.RULE)
 
@@ -70,7 +70,7 @@ class PhiChart(Chart):
         """The colour of the level in force at the end of each cell, or grey while warming."""
         if not len(readings := track.readings):
             return np.full(self.plot_width, Ink.MUTED)
-        rows = np.maximum(columns.starts[2::2] - 1, 0)
+        rows = columns.last_rows()[1::2]
         levels = Ink.LEVEL + readings["level"][rows].astype(int)
         return np.where(readings["warming"][rows] > 0, Ink.MUTED, levels)
 
@@ -88,7 +88,8 @@ class PhiChart(Chart):
             swatch = look.gap(2, Ink.NOISE) if look.colour else look.span("▒", Ink.FAINT)
             keys += [[swatch, look.span(" noise", Ink.FAINT)]] * banded
         if scene.zoom:
-            keys.insert(0, [look.span(f"zoom {scene.zoom:,} cycles", Ink.ACCENT)])
+            zoom = f"zoom {round(scene.zoom, 2):,} {self.scale.unit}s"
+            keys.insert(0, [look.span(zoom, Ink.ACCENT)])
         return self.title(width, "Φ", None, *keys)
 
     def _name_bands(self, plot: Plot, ranks: Ints) -> None:
@@ -103,17 +104,20 @@ class PhiChart(Chart):
                     plot.write(row, column, name, Ink.FAINT)
                     break
 
-    def _by_column(self, entries: list[JournalEntry]) -> list[tuple[int, JournalEntry]]:
+    def _by_column(
+        self, track: Track, entries: list[JournalEntry]
+    ) -> list[tuple[int, JournalEntry]]:
         """The last entry in each column that has any."""
-        left, right = self.left, self.right
-        first, stop = count_until(entries, left - 0.5), count_until(entries, right)
-        if stop - first > self.plot_width:
-            edges = np.linspace(left - 0.5, right, self.plot_width + 1).tolist()
-            counts = [count_until(entries, edge) for edge in edges]
-            shown = [entries[after - 1] for before, after in pairwise(counts) if after > before]
-        else:
-            shown = entries[first:stop]
-        return [(x, entry) for entry in shown if (x := self.column_of(entry.cycle)) is not None]
+        found: list[tuple[int, JournalEntry]] = []
+        for piece in self.pieces(track) if entries else ():
+            ends = np.ceil(piece.edges[::2]) - 1  # The last cycle before each column.
+            first, stop = count_until(entries, ends[0]), count_until(entries, ends[-1])
+            if stop - first > self.plot_width:
+                counts = pairwise(count_until(entries, end) for end in ends.tolist())
+                found += [(x, entries[now - 1]) for x, (was, now) in enumerate(counts) if now > was]
+            else:
+                found += [(int(ends.searchsorted(e.cycle)) - 1, e) for e in entries[first:stop]]
+        return found
 
     def _ribbon(self, track: Track, columns: Columns, line: Envelope, inks: Ints) -> Line:
         """The level in force, gaps too short to see in the line, and the journal's markers."""
@@ -135,10 +139,9 @@ class PhiChart(Chart):
             ribbon.glyphs[0, where] = ord(self.look.span(glyph).text)
         ribbon.inks[0, looping] = Ink.WARNING
         # A warning is not hidden by a notice that shares its column.
-        troubles = [
-            each for each in self._by_column(track.journal.findings) if _is_trouble(each[1])
-        ]
-        for column, entry in self._by_column(track.journal.entries) + troubles:
+        findings = self._by_column(track, track.journal.findings)
+        troubles = [each for each in findings if _is_trouble(each[1])]
+        for column, entry in self._by_column(track, track.journal.entries) + troubles:
             ribbon.write(0, column, *marker(entry.record))
         self.draw_cursor(ribbon)
         return ribbon.lines()[0]

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from monitor.dashboard.drawing.envelope import Envelope
 from monitor.dashboard.drawing.look import Line, Look
 from monitor.dashboard.drawing.palette import Ink
 from monitor.dashboard.drawing.text import series_figure, series_label
 from monitor.dashboard.state.scene import Scene
+from monitor.dashboard.state.table import Table
 from monitor.dashboard.state.track import Series, Track
 from monitor.dashboard.widgets.chart import Chart
 
@@ -36,9 +36,7 @@ class SeriesChart(Chart):
         line, backdrops = self.envelope(track, name), list(self.backdrops(track, name))
         return [title, *self.plain_chart(height - 1, line, backdrops)]
 
-    def envelope(self, track: Track, name: str, shift: float = 0) -> Envelope:
+    def source_of(self, track: Track, name: str) -> tuple[Table, str]:
         if not self._series.logged:
-            return super().envelope(track, name, shift)
-        if (table := track.scalars.get(name)) is None:
-            return Envelope(*np.full((2, 2 * self.plot_width), np.nan))
-        return self.columns(table, shift).envelope("value")
+            return super().source_of(track, name)
+        return track.scalars.get(name) or Table(0, value=np.float32, broken=np.float32), "value"

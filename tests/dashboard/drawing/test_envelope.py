@@ -3,11 +3,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.dashboard.drawing.envelope import Columns
+from monitor.dashboard.drawing.envelope import Columns, column_edges
 from monitor.dashboard.drawing.plot import round_range
+from monitor.dashboard.state.scales import BY_CYCLE
 from monitor.dashboard.state.table import Table
 
 LONG = 200_000
+
+
+def columns(table, left, right, count):
+    return Columns(table, BY_CYCLE.pieces(column_edges(left, right, count)))
 
 
 def table_of(cycles, values, broken=()):
@@ -27,7 +32,7 @@ def spiky():
 
 @given(st.integers(0, 50_000), st.integers(100_000, LONG), st.integers(50, 400))
 def test_every_spike_is_kept_near_its_column_and_none_is_made_up(spiky, left, right, count):
-    line = Columns(spiky, left, right, count).envelope("value")
+    line = columns(spiky, left, right, count).envelope("value")
     for spike, edge in (0, line.low), (1, line.high):
         places = (np.flatnonzero(spiky["value"] == spike) - left) / (right - left) * (count - 1)
         distances = np.abs(np.flatnonzero(edge == spike)[:, None] - places)
@@ -41,24 +46,24 @@ def test_a_spike_is_drawn_at_once_however_the_table_has_grown_or_been_trimmed():
         table.append(table.last + 1, step, False)
         if step == 300:
             table.keep(40_001)
-        line = Columns(table, table.first, table.last, 20).envelope("value")
+        line = columns(table, table.first, table.last, 20).envelope("value")
         assert (line.high[-1], line.high[:-1].max()) == (step, 0.5)
 
 
 def test_thinned_cycles_are_joined_and_lost_ones_are_not():
     table = table_of([0, 10, 20, 30], [0, 1, 1, 0], broken=[20])
-    line = Columns(table, 0, 30, 31).envelope("value")
+    line = columns(table, 0, 30, 31).envelope("value")
     assert np.flatnonzero(np.isnan(line.low)).tolist() == list(range(11, 20))
     assert (line.low[5], line.high[5]) == (0.45, 0.55)
 
 
 def test_a_null_is_a_hole_and_never_a_zero():
-    line = Columns(table_of(range(5), [1, 1, None, 1, 1]), 0, 4, 5).envelope("value")
+    line = columns(table_of(range(5), [1, 1, None, 1, 1]), 0, 4, 5).envelope("value")
     assert np.array_equal(line.low, [1, 1, np.nan, 1, 1], equal_nan=True)
 
 
 def test_nothing_is_drawn_beyond_the_first_and_last_reading():
-    line = Columns(table_of([4, 6], [1, 1]), 0, 10, 11).envelope("value")
+    line = columns(table_of([4, 6], [1, 1]), 0, 10, 11).envelope("value")
     assert np.flatnonzero(~np.isnan(line.low)).tolist() == [4, 5, 6]
 
 

@@ -135,5 +135,5 @@ def test_many_streams_share_a_budget_that_spares_the_one_on_screen():
     held.add(make_reading(cycle, run=f"r{run}") for cycle in range(1, 3000) for run in range(30))
     others = [track for track in held.tracks.values() if track is not held.shown]
     assert len(held.shown.readings) == 3000
-    assert sum(track.nbytes for track in others) < 3 << 20  # All of it would take 9 MB.
+    assert sum(track.nbytes for track in others) < 3.3e6  # All of it would take 9 MB.
     assert all(track.readings["cycle"][-1] == 2999 for track in others)
