@@ -103,6 +103,7 @@ def attach(
     record: str | os.PathLike[str] | None = None,
     resume: bool = False,
     force: bool = False,
+    max_size: str | None = None,
     **settings: Any,
 ) -> Handle:
     """Publish a model's attention to `phi-monitor watch`, leaving the model as it is.
@@ -118,6 +119,7 @@ def attach(
         record: Start a monitor process that records to this file, and ends with the attachment.
         resume: Continue that recording if it exists.
         force: Overwrite it.
+        max_size: The most that it may take, such as "500MB".
         settings: Those of `config.yaml`, such as `window`, `layers`, `every` and `budget`.
 
     A bad argument raises a `MonitorError`. A fault in the surroundings, such as a broken config
@@ -127,8 +129,8 @@ def attach(
         raise InputError(f"`model` must be a torch.nn.Module, not {type(model).__name__}")
     if probe not in (None, False) and model is None:
         raise InputError("`probe` needs the model to probe: attach(model, probe=...)")
-    if record is None and (resume or force):
-        raise InputError("`resume` and `force` need a file: attach(model, record=...)")
+    if record is None and (resume or force or max_size):
+        raise InputError("`resume`, `force` and `max_size` need a file: attach(model, record=...)")
     overrides = {"name": name, **settings}
     with_overrides(Settings(), overrides)
     groups = check_groups(groups)
@@ -147,6 +149,7 @@ def attach(
             session.probe = prober(model, probe, session.channel.sender)
         if record is not None and session.channel.sender and stream_prefix() in ("", "rank0/"):
             flags = [f"--record={os.fspath(record)}", *["--resume"] * resume, *["--force"] * force]
+            flags += [f"--max-size={max_size}"] if max_size else []
             handle._monitor = MonitorProcess(session.channel, flags)
     except BaseException:
         handle.close()
