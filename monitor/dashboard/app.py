@@ -15,6 +15,7 @@ from monitor.dashboard import layout
 from monitor.dashboard.controls import Answer, Controls
 from monitor.dashboard.drawing.look import Look
 from monitor.dashboard.drawing.palette import Ink
+from monitor.dashboard.driver import HangUpDriver
 from monitor.dashboard.errands import Errands
 from monitor.dashboard.keys import dispatch
 from monitor.dashboard.state.inspector import wish_for
@@ -54,7 +55,7 @@ class Dashboard(App[Answer], inherit_bindings=False):
         self, scene: Scene, *, theme: str = "dark", ascii: bool = False, loop: bool = False
     ) -> None:
         colour = not os.environ.get("NO_COLOR")
-        super().__init__(ansi_color=not colour)
+        super().__init__(driver_class=HangUpDriver, ansi_color=not colour)
         self.scene = scene
         self.errands = Errands(self._errand_done)
         self.controls = Controls(scene, self)

@@ -9,6 +9,7 @@ from textual.binding import BindingType
 from textual.widgets import OptionList, Static
 
 from monitor.dashboard.drawing.text import printable
+from monitor.dashboard.driver import HangUpDriver
 
 
 class Picker(App[int]):
@@ -17,7 +18,7 @@ class Picker(App[int]):
     BINDINGS: ClassVar[list[BindingType]] = [("q,escape,ctrl+c", "quit")]
 
     def __init__(self, choices: Sequence[str]) -> None:
-        super().__init__(ansi_color=True)
+        super().__init__(driver_class=HangUpDriver, ansi_color=True)
         self.choices = choices
         self.theme = "ansi-dark"  # The terminal's own colours, dark or light.
 

@@ -55,3 +55,32 @@ def test_replay_shows_a_recordings_heads_in_ascii_and_gives_the_terminal_back(re
             process.kill()
             os.close(outer)
             os.close(inner)
+
+
+@pytest.mark.parametrize("closed", ["keyboard", "screen", "both"])
+def test_the_dashboard_ends_when_its_terminal_is_closed_even_with_no_signal(recording, closed):
+    """Neither pseudo-terminal is the process's controlling one, so closing it sends no SIGHUP."""
+    screen = pty.openpty()
+    keyboard = screen if closed == "both" else pty.openpty()
+    termios.tcsetwinsize(screen[0], (36, 120))
+    still_open, seen = {*screen, *keyboard}, bytearray()
+
+    def shown():
+        while screen[0] in still_open and select.select([screen[0]], [], [], 0)[0]:
+            seen.extend(os.read(screen[0], 1 << 16))
+        return seen
+
+    command = [*PHI_MONITOR, "replay", "--loop", recording]
+    streams = {"stdin": keyboard[1], "stdout": screen[1], "stderr": screen[1]}
+    with subprocess.Popen(command, **streams, start_new_session=True) as process:
+        try:
+            wait_for(lambda: b"of 39" in shown())
+            gone = (keyboard if closed == "keyboard" else screen)[0]
+            still_open.remove(gone)
+            os.close(gone)
+            wait_for(lambda: shown() and process.poll() is not None)
+            assert process.returncode == 0
+        finally:
+            process.kill()
+            for descriptor in still_open:
+                os.close(descriptor)
