@@ -25,6 +25,7 @@ from monitor.producer.transfer import DeliveryQueue, PendingCopy, is_capturing_g
 from monitor.records import Block, Frame, RequestEnd, Scalars
 
 _DRAIN_SECONDS = 0.2
+_TURN_SECONDS = 2.0
 _LEAK = (
     "attention crosses from one packed document into another: positions restart, but the mask lets "
     "a document read the one before. The usual causes are an all-ones `attention_mask` or a cache "
@@ -185,6 +186,10 @@ class Session:
         # Requests that take turns each need a whole window of their own steps.
         window, now = series.window * len(set(series.requests)), time.perf_counter()
         allowed = not self._budgeted or self.budget.allows(now, window, evenly=series.training)
+        # Training spends credit as it comes, which would leave none for an evaluation.
+        interrupts = self.latest is not series and series.attends and not series.window
+        if allowed := allowed or (interrupts and now - series.allowed_at > _TURN_SECONDS):
+            series.allowed_at = now
         if self.settings.lossless and self._deliveries.full:
             self._deliveries.drain()
         return self.settings.lossless or (allowed and not self._deliveries.full)

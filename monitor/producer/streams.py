@@ -26,6 +26,8 @@ class CallSeries:
     """Whether any call has shown attention."""
     window: int = 0
     """While it generates with a cache, the calls in a row that one window needs."""
+    allowed_at: float = -math.inf
+    """When the budget last allowed one of its calls."""
     thinned_at: float = -math.inf
     """The last call that `every` or `budget` left out."""
     requests: deque[int] = field(default_factory=lambda: deque(maxlen=RECENT_CALLS))

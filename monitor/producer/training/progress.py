@@ -20,7 +20,7 @@ from monitor.producer.training.steps import StepCounter
 
 _OF_TRAINING = ("loss", "lr", "grad_norm")
 _NORMS = ("grad_norm", "total_norm", "gradient_norm")
-_PAUSE = 0.05
+_PAUSE = 0.25
 """Seconds between the numbers of cycles that are not captured, which the budget cannot refuse."""
 
 

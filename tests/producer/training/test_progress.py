@@ -9,7 +9,7 @@ import transformers
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from monitor.producer import budget
+from monitor.producer import budget, session
 from tests.producer.plain import VOCABULARY, Decoder
 from tests.producer.rig import assert_identical, ids, tiny, watching
 
@@ -210,6 +210,17 @@ def test_lightning_with_its_sanity_check_first():
     assert column(seen, "step", "decoder/eval") == [0] * 2 + [3] * 6
     assert column(seen, "loss") == pytest.approx(losses)
     assert column(seen, "lr")[1:] == [0.003] * 5
+
+
+def test_an_evaluation_is_not_starved_by_training(monkeypatch):
+    model, text = LanguageModel(), ids(1, 6)
+    monkeypatch.setattr(session, "_TURN_SECONDS", 0)
+    with watching(model, lossless=False) as seen:
+        model.train()(text), model.eval()(text)
+        monkeypatch.setattr(budget.Budget, "allows", lambda *_, **__: False)
+        for training in (True, True, False, False, False):
+            model.train(training)(text)
+    assert [frame.cycle for frame in seen.frames("decoder/eval")] == [0, 1]
 
 
 def test_a_short_budget_takes_training_steps_evenly():
