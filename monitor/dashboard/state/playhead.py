@@ -90,6 +90,12 @@ class Playhead:
         elif not self.paused and self.live and self.speed >= 1:
             self.follow()
 
+    def _training_of(self, track: Track) -> Track | None:
+        """The stream that takes the screen from an evaluation that happened to run first."""
+        key = track.key._replace(stream=track.key.stream.removesuffix("/eval"))
+        training = self.store.tracks.get(key)
+        return training if training is not track and training and training.newest else None
+
     def _choose_track(self) -> None:
         """Show the first stream that has readings, and go on with a run that was restarted."""
         track = self.track
@@ -98,6 +104,9 @@ class Playhead:
             first = next((one for one in tracks if one.newest), next(iter(tracks), None))
             if first is not track:
                 self.store.shown, self._clock = first, None
+        elif not (self._chosen or self.paused) and (training := self._training_of(track)):
+            self.store.shown, self._clock = training, None
+            self.land(0)
         elif (
             track.successor and (self.following or self.at_end) and not (self.paused or self._stays)
         ):

@@ -79,3 +79,10 @@ def test_a_pause_that_outlasts_the_history_moves_to_the_oldest_reading_held():
     store.add(ten_a_second(5000))
     playhead.advance(0)
     assert playhead.cycle == playhead.track.readings.first > 4000
+
+
+def test_training_takes_the_screen_from_an_evaluation_that_ran_first():
+    playhead = playing(ten_a_second(2, stream="decoder/eval"), live=True)
+    playhead.store.add(ten_a_second(9, stream="decoder"))
+    playhead.advance(0.1)
+    assert (playhead.track.key.stream, playhead.cycle) == ("decoder", 8)
