@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.analysis.inputs.gathering import Gatherer
+from monitor.analysis.inputs.npy import open_npy
 from monitor.analysis.subject import Subject
 from monitor.config import Settings
 from monitor.consumer.engine import Engine
-from monitor.errors import ConfigError, InputError, MapError
+from monitor.errors import ConfigError, MapError
 from monitor.limits import check_frame
 from monitor.recording.read.part import Progress
 from monitor.records import Block, Event, Frame, Reading
@@ -73,15 +74,8 @@ def _layers(path: Path, count: int, settings: Settings) -> list[int]:
 
 
 def _load(path: Path) -> NDArray[Any]:
-    """[cycles, layers, heads, L, L], left on the disk. A mapped file cannot hold a pickle."""
-    try:
-        maps: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
-    except (OSError, ValueError, SyntaxError) as error:
-        raise InputError(
-            f"{path} is not a whole NPY array of numbers ({error}); write one with numpy.save"
-        ) from None
-    if maps.dtype.kind not in "fiub":
-        raise InputError(f"{path} holds {maps.dtype}, not real numbers")
+    """[cycles, layers, heads, L, L], left on the disk."""
+    maps = open_npy(path)
     if not 2 <= maps.ndim <= 5 or maps.shape[-1] != maps.shape[-2] or not maps.size:
         raise MapError(
             f"{path} has the shape {list(maps.shape)}, and attention maps are {_SHAPES}; "

@@ -5,6 +5,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -59,6 +60,17 @@ def read_sheet(path: Path, wanted: Collection[str], mark: str | None, progress: 
 
     If some columns are `wanted`, others that cannot be read are passed over.
     """
+    with csv_rows(path, mark, progress) as (delimiter, rows):
+        first_rows = list(islice(rows, _SAMPLE_LINES))
+        layout, start = _layout([cells for _, cells in first_rows], wanted, delimiter, mark)
+        return _read(chain(first_rows[start:], rows), layout)
+
+
+@contextmanager
+def csv_rows(
+    path: Path, mark: str | None, progress: Progress, *, one_column: bool = True
+) -> Iterator[tuple[str, Iterator[Row]]]:
+    """The delimiter, and the rows that are not empty, of a file that may have just `one_column`."""
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise LimitError(
@@ -69,12 +81,11 @@ def read_sheet(path: Path, wanted: Collection[str], mark: str | None, progress: 
             sample = list(islice(filter(str.strip, file), _SAMPLE_LINES))
             if any("\0" in line for line in sample):  # UTF-16 with no BOM decodes to these.
                 raise UnicodeError
-            delimiter = _delimiter(sample, mark)
+            delimiter = _delimiter(sample)
+            if delimiter == "," and one_column:
+                delimiter = _comma_or_none(sample, mark)
             file.seek(0)
-            rows = _rows(_watched(file, size, progress), delimiter)
-            first_rows = list(islice(rows, _SAMPLE_LINES))
-            layout, start = _layout([cells for _, cells in first_rows], wanted, delimiter, mark)
-            return _read(chain(first_rows[start:], rows), layout)
+            yield delimiter, _rows(_watched(file, size, progress), delimiter)
     except UnicodeError:
         raise InputError('it is not UTF-8 text; save it as "CSV UTF-8"') from None
     except (OSError, csv.Error) as error:
@@ -95,7 +106,7 @@ def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     return ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
 
 
-def _delimiter(sample: list[str], mark: str | None) -> str:
+def _delimiter(sample: list[str]) -> str:
     """The first that splits most of the rows of numbers. With none, there is one column."""
     scores = {}
     for delimiter in ";\t|, ":
@@ -103,8 +114,7 @@ def _delimiter(sample: list[str], mark: str | None) -> str:
         if 2 * (split := sum(len(cells) > 1 for cells in rows)) > len(rows):
             scores[delimiter] = split
     # The order matters: `0,5;1,5` has a semicolon, and `1, 2` a comma.
-    best = next((each for each, score in scores.items() if 2 * score > max(scores.values())), ";")
-    return _comma_or_none(sample, mark) if best == "," else best
+    return next((each for each, score in scores.items() if 2 * score > max(scores.values())), ";")
 
 
 def _comma_or_none(sample: list[str], mark: str | None) -> str:

@@ -37,7 +37,13 @@ def from_table(
     """The parts are `columns`, or all but time; the whole is `whole`, or the parts' mean."""
     try:
         sheet = read_sheet(path, [*columns, whole or ""] if columns else (), mark, progress)
-        return _subject(path.name, sheet, columns, whole)
+        subject = _subject(path.name, sheet, columns, whole)
+        if len(sheet.values) == sheet.values.shape[1] > 1:
+            subject.notes.append(
+                "This square table was read as series. If it is a transition matrix, add "
+                "--transition-matrix."
+            )
+        return subject
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
 

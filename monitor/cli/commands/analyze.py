@@ -36,6 +36,11 @@ _MARKS = {"point": ".", "comma": ","}
 @click.option("--column", "columns", multiple=True, help="CSV: measure this column; repeatable.")
 @click.option("--whole", metavar="COLUMN", help="CSV: the whole, instead of the columns' mean.")
 @click.option("--decimal", type=click.Choice(list(_MARKS)), help="CSV: the decimal mark.")
+@click.option(
+    "--transition-matrix",
+    is_flag=True,
+    help="The CSV or NPY is a Markov chain's matrix: give its EI and causal emergence.",
+)
 @measuring
 def command(
     files: tuple[Path, ...],
@@ -43,6 +48,7 @@ def command(
     as_json: bool,
     nis: bool,
     force: bool,
+    transition_matrix: bool,
     **choices: Any,
 ) -> None:
     """Report the measures behind Φ over a whole run, each beside its baseline.
@@ -50,6 +56,9 @@ def command(
     FILE is a recording (or the parts of a split one), an NPY of attention maps, or a CSV of series.
     The flags that say how to measure Φ are for an NPY.
     """
+    if transition_matrix:
+        _analyse_matrix(files, as_json, choices | {"output": output, "nis": nis, "force": force})
+        return
     read = _reader(files, choices)
     with page_file(output, files, force) as file:
         # torch takes seconds to import, so a bad flag or path is refused before this.
@@ -74,6 +83,23 @@ def command(
         click.echo(msgspec.json.encode(findings) if as_json else "\n" * bool(index) + lines)
     if output:
         opening.tell(f"wrote {output}")
+
+
+def _analyse_matrix(files: Sequence[Path], as_json: bool, choices: dict[str, Any]) -> None:
+    path, suffix = files[0], files[0].suffix.lower()
+    if len(files) > 1 or suffix not in (*_TABLES, ".npy"):
+        raise click.UsageError("--transition-matrix takes one file, a CSV or an NPY")
+    mark = _MARKS.get(choices.pop("decimal")) if suffix in _TABLES else None
+    for flag in click.get_current_context().command.params:
+        if choices.get(flag.name or "") not in (None, False, ()):
+            raise click.UsageError(f"{flag.opts[-1]} has no effect on this matrix; leave it out")
+
+    from monitor.analysis.inputs.matrix import read_matrix
+    from monitor.analysis.matrix_findings import analyse_matrix, matrix_summary
+
+    findings = analyse_matrix(path.name, read_matrix(path, mark))
+    lines = "\n".join(map(printable, matrix_summary(findings)))
+    click.echo(msgspec.json.encode(findings) if as_json else lines)
 
 
 def _reader(files: Sequence[Path], choices: dict[str, Any]) -> Callable[[], list["Subject"]]:
