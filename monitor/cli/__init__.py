@@ -1,15 +1,18 @@
 """The `phi-monitor` command. Each subcommand is a module of `commands/`."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
+from monitor.cli.stdout import check_stdout
 from monitor.errors import MonitorError
 
 _COMMANDS = {
     "demo": "Train a small model live, or generate with a Hugging Face model.",
     "run": "Start an unedited program with the monitor attached.",
+    "attach": "Join a program that is already running, on Python 3.14 or later.",
     "watch": "Attach to live runs, here, over TCP or through a broker.",
     "ls": "List your live runs on this machine.",
     "replay": "Play recordings.",
@@ -40,11 +43,13 @@ class _LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def main(self, *args: Any, **options: Any) -> Any:
         try:
-            return super().invoke(ctx)
+            check_stdout()
+            return super().main(*args, **options)
         except MonitorError as error:
-            raise click.ClickException(str(error)) from None
+            click.ClickException(str(error)).show()
+            sys.exit(1)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

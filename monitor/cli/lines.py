@@ -1,6 +1,5 @@
 """`--json`: a source's records on stdout, one object a line."""
 
-import os
 import select
 import sys
 import time
@@ -9,7 +8,6 @@ from contextlib import suppress
 
 import click
 
-from monitor.errors import MonitorError
 from monitor.labels import event_place
 from monitor.outputs.registry import OUTPUTS
 from monitor.recording.read.tables import printable
@@ -108,18 +106,6 @@ def tell_event(event: Event) -> None:
         click.echo(f"phi-monitor: {printable(line)}", err=True)
 
 
-def discard_stdout() -> None:
-    """After a failed write, keep Python's flush at exit from failing on it again."""
-    with open(os.devnull, "wb") as null:  # noqa: PTH123
-        os.dup2(null.fileno(), sys.stdout.fileno())
-
-
 def _write(records: Iterable[Record]) -> None:
-    try:
-        sys.stdout.buffer.write(b"".join(to_json(record) + b"\n" for record in records))
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        discard_stdout()
-        raise MonitorError(f"cannot write to stdout: {error.strerror}") from None
+    sys.stdout.buffer.write(b"".join(to_json(record) + b"\n" for record in records))
+    sys.stdout.buffer.flush()

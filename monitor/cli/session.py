@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Literal
 
-from monitor.cli.lines import LinePrinter, discard_stdout, tell_event
+from monitor.cli.lines import LinePrinter, tell_event
 from monitor.cli.options import Options
+from monitor.cli.stdout import discard_stdout
 from monitor.errors import ConfigError
 from monitor.outputs.registry import open_outputs
 from monitor.records import Event, Record

@@ -36,7 +36,8 @@ class HangUpDriver(LinuxDriver):
 
     def _hang_up(self) -> None:
         with suppress(RuntimeError):  # The app has ended already.
-            self._loop.call_soon_threadsafe(self._loop.call_later, _GRACE_SECONDS, self._app.exit)
+            loop = self._loop
+            loop.call_soon_threadsafe(lambda: loop.call_later(_GRACE_SECONDS, self._app.exit))
 
 
 class _TolerantOutput:

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from monitor.cli import opening
-from monitor.cli.lines import discard_stdout
 from monitor.cli.options import EXISTING_FILE, FILE, POSITIVE
 from monitor.cli.pages import page_file
+from monitor.cli.stdout import discard_stdout
 from monitor.diff import wording
 from monitor.diff.alignment import pair_runs_with_first, pair_streams
 from monitor.diff.comparison import TOLERANCE, Comparison, compare

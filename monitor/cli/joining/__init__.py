@@ -1,0 +1,1 @@
+"""Gets the monitor into a program that is already running."""
