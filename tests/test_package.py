@@ -40,7 +40,7 @@ def test_the_producer_does_not_load_textual():
 def test_every_listed_command_has_help():
     listed = cli("--help").stdout.partition("Commands:\n")[2]
     names = [line.split()[0] for line in listed.splitlines() if line[2] != " "]
-    assert len(names) == 13
+    assert len(names) == 14
     for name in names:
         assert f"Usage: phi-monitor {name}" in cli(name, "--help").stdout
 
