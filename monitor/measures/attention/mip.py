@@ -63,8 +63,17 @@ def mip_at_edge(maps: Tensor, newest: int, model: TokenModel) -> Tensor:
 
     The rest's Cholesky factor is a corner of the whole's, so only the newest need factorising.
     """
-    apart = _half_logdet(model.correlation[:, -newest:, -newest:])
-    losses = (apart - _total(model.pivots[:, -newest:])).clamp_min_(0)
+    # Gaussian elimination on all heads at once beats a call of LAPACK for each small block.
+    block = model.correlation[:, -newest:, -newest:].permute(1, 2, 0)
+    block = block.clone(memory_format=torch.contiguous_format)
+    for k in range(newest - 1):
+        column = block[k + 1 :, k]
+        block[k + 1 :, k + 1 :].addcmul_(column[:, None], column / block[k, k], value=-1)
+    squared_pivots = block.flatten(0, 1)[:: newest + 1]
+    apart = squared_pivots.log().sum(0) / 2
+    losses = (apart - model.pivots[:, -newest:].sum(1)).clamp_min_(0).double()
+    if block.dtype == torch.float32:
+        losses.masked_fill_(squared_pivots.amin(0) < _LEAST_PIVOT**2, torch.nan)
     side = torch.arange(maps.shape[-1]) < maps.shape[-1] - newest
     return _made_sure(losses[:, None], maps, side[None])[:, 0]
 
