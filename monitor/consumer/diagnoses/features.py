@@ -47,7 +47,9 @@ def _of_rows(block: Block, first: int, keys: int) -> Floats:
         return np.zeros((0, len(NAMES), len(block.rows)), np.float32)
     spans = sliding_window_view(block.rows[:, first:, first + 1 - keys :], keys, axis=2)
     # With the keys first, each reduction over them adds whole vectors.
-    weights = spans.diagonal(axis1=1, axis2=2).transpose(1, 2, 0).astype(np.float32, order="C")
+    # Gathering them head by head first reads each head's memory only once.
+    gathered = spans.diagonal(axis1=1, axis2=2).transpose(0, 2, 1).copy()
+    weights = gathered.transpose(2, 1, 0).astype(np.float32, order="C")
     weights += _LEAST_WEIGHT
     scores, mass = np.log(weights), weights.sum(0)
     entropy = (np.log(mass) - (weights * scores).sum(0) / mass) / np.float32(np.log(2))

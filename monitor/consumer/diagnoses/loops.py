@@ -52,14 +52,12 @@ class LoopWatch(Struct):
     def _period(self) -> int | None:
         """The shortest period with which the newest tokens repeat, for a whole period or more."""
         tokens, generated = self.tokens, self.end - self.generated_from
-        for period in range(1, LONGEST_PERIOD + 1):
+        earlier = enumerate(reversed(tokens[-LONGEST_PERIOD - 1 : -1]), 1)
+        for period in [period for period, token in earlier if token == tokens[-1]]:
             run = max(period, FEWEST_REPEATED)
             if run > generated or run + period > len(tokens):
                 break
-            if (
-                tokens[-1] == tokens[-1 - period]
-                and tokens[-run:] == tokens[-run - period : -period]
-            ):
+            if tokens[-run:] == tokens[-run - period : -period]:
                 # Tokens with no text, or with part of a character, look alike when they are not.
                 legible = sum(bool(token) and "\ufffd" not in token for token in tokens[-run:])
                 return period if 2 * legible >= run else None

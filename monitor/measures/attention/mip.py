@@ -64,7 +64,7 @@ def mip_at_edge(maps: Tensor, newest: int, model: TokenModel) -> Tensor:
     The rest's Cholesky factor is a corner of the whole's, so only the newest need factorising.
     """
     # Gaussian elimination on all heads at once beats a call of LAPACK for each small block.
-    block = model.correlation[:, -newest:, -newest:].permute(1, 2, 0)
+    block = model.correlation[:, -newest:, -newest:].contiguous().permute(1, 2, 0)
     block = block.clone(memory_format=torch.contiguous_format)
     for k in range(newest - 1):
         column = block[k + 1 :, k]
