@@ -12,7 +12,7 @@ DECODERS = """
     llama mpt opt phi3 qwen2_moe starcoder2
 """
 ENCODERS = "albert deberta-v2 electra ibert modernbert mpnet roberta"
-ENCODER_DECODERS = "bart t5 whisper"
+ENCODER_DECODERS = "bart marian t5"
 IMAGES_AND_SOUND = "beit clip dinov2 llava paligemma swin swinv2 vit wav2vec2"
 EXPECTED = {
     **dict.fromkeys(

@@ -6,7 +6,6 @@ Their micro EI agrees with jkbren/einet at 71f84db, and the noisy ANDs' with PyP
 import numpy as np
 import pytest
 import torch
-from tests.measures.emergence.test_effective import UNEQUAL
 
 from monitor.errors import InputError, LimitError
 from monitor.measures.emergence.causal import (
@@ -18,6 +17,7 @@ from monitor.measures.emergence.causal import (
 )
 from monitor.measures.emergence.grouping import _ei_after_merging, _partitions
 from scripts.reproduction import systems
+from tests.measures.emergence.test_effective import UNEQUAL
 
 
 def block_and_one(n):
