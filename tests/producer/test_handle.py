@@ -1,8 +1,10 @@
 """Attaching, closing, selecting, thinning, and what happens when something goes wrong."""
 
+import itertools
 import multiprocessing
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -178,6 +180,17 @@ def test_the_budget_thins_generation_in_bursts_of_full_windows(monkeypatch):
     monkeypatch.setattr(budget, "_SAVINGS", 1e-6)
     monkeypatch.setattr(budget, "_SETTLING", 0)
     monkeypatch.setattr(budget, "_REST", 0.01)
+    allows, spend, clock = (
+        budget.Budget.allows,
+        budget.Budget.spend,
+        itertools.count(time.perf_counter() + 1000, 0.01),
+    )
+    monkeypatch.setattr(
+        budget.Budget, "allows", lambda own, _, window, **__: allows(own, next(clock), window)
+    )
+    monkeypatch.setattr(
+        budget.Budget, "spend", lambda own, _, optional: spend(own, 3e-4 * optional)
+    )
     model = tiny("gpt2")
     with watching(model, window=4, budget=0.05, lossless=False) as seen:
         text, _ = generate(model, ids(1, 4), 400)

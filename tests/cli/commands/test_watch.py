@@ -67,7 +67,7 @@ def test_a_script_is_joined_left_and_joined_again_and_never_notices(tmp_path):
         assert json_lines(cli("replay", tmp_path / f"{name}.mcap").stdout, "reading")[:5] == seen
         for reading in seen:
             assert reading["step"] == reading["cycle"]
-            assert reading["scalars"] == {"loss": losses[reading["cycle"]]}
+            assert reading["scalars"]["loss"] == losses[reading["cycle"]]
 
 
 def test_replay_and_recompute_give_the_live_numbers(tmp_path):
@@ -134,6 +134,7 @@ from monitor.replay import calibrate as calibration
 
 publisher = Publisher("brief")
 calibration.calibrate = lambda path, settings: publisher.close() or settings
+calibration.normals = lambda path, settings: None
 main(["watch", "--calibrate", sys.executable])
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)

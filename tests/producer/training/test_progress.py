@@ -169,6 +169,8 @@ def test_transformers_trainer_gives_its_global_step_and_each_micro_batchs_loss(t
         dataloader_pin_memory=False,
     )
     rows = [{"input_ids": text, "labels": text} for text in ids(12, 8)]
+    for row in rows:  # Some versions count the first label, which nothing predicts.
+        row["labels"] = row["labels"].index_fill(0, torch.tensor(0), -100)
     trainer = transformers.Trainer(model, options, train_dataset=rows, eval_dataset=rows[:2])
     with watching() as seen:
         trainer.train()
