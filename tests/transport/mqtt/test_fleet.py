@@ -65,7 +65,17 @@ def producer(*args):
 
 
 def consumer(url, *flags):
-    return *PHI_MONITOR, "watch", "--follow", "--json", "--mqtt", url, *flags
+    """With no noise band, which would take the producer's steady swings for its noise."""
+    return (
+        *PHI_MONITOR,
+        "watch",
+        "--follow",
+        "--json",
+        "--set=levels.noise=0",
+        "--mqtt",
+        url,
+        *flags,
+    )
 
 
 def test_the_rest_carry_on_whatever_is_killed_and_in_whatever_order(broker, start):
