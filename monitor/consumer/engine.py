@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeGuard
 
+import numpy as np
 from msgspec.structs import replace
 
 from monitor.config import Settings
@@ -28,6 +29,8 @@ from monitor.records import (
 )
 from monitor.window import shrink
 
+_LARGE_BLOCK = 31 << 20
+
 
 class Engine:
     """Measures each window alone, so that a reading never depends on what shared its batch."""
@@ -35,6 +38,7 @@ class Engine:
     def __init__(self, settings: Settings, calibration: Calibration | None = None) -> None:
         """Streams that `calibration` knows are held against its normals, and learn none."""
         self.settings, self._calibration = settings, calibration
+        _keep_freed_memory()
         self.placement = Placement(find_device(settings.device))
         self.recorder: Recorder | None = None
         """Is given each frame, or a keyframe in its place."""
@@ -169,6 +173,14 @@ class Engine:
             return _refuse(stream, frame, f"{type(error).__name__}: {error}")
         events = [Event(**frame.stamp(), kind="out_of_memory", message=note) for note in notes]
         return [*records, *events]
+
+
+def _keep_freed_memory() -> None:
+    """Spare each window the page faults of its temporary tensors, which are a good part of its time.
+
+    glibc returns freed memory to the system, but keeps twice the largest block yet freed.
+    """
+    np.empty(_LARGE_BLOCK, np.uint8)
 
 
 def _refuse(stream: StreamState, frame: Frame, cause: str) -> list[Record]:
