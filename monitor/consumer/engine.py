@@ -176,7 +176,7 @@ class Engine:
 
 
 def _keep_freed_memory() -> None:
-    """Spare each window the page faults of its temporary tensors, which are a good part of its time.
+    """Spare each window the page faults of its temporary tensors, which cost milliseconds.
 
     glibc returns freed memory to the system, but keeps twice the largest block yet freed.
     """
