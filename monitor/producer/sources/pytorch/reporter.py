@@ -48,8 +48,9 @@ class Reporter:
         if capture.ambiguous:
             self._diagnostics.tell(diagnostics.AMBIGUOUS)
             return
-        for layer in capture.first_layers if stream_prefix() else ():
-            self._diagnostics.check_split(*layer)
+        if capture.first_layers and stream_prefix():
+            for layer in capture.first_layers:
+                self._diagnostics.check_split(*layer)
         stacks, copy, taken = list(capture.stacks.values()), PendingCopy(), []
         has_one_decoder = sum(stack.causal for stack in stacks) == 1
         logits = cycle.watched.logits_in(output) if has_one_decoder else None
