@@ -187,7 +187,8 @@ class Session:
         window, now = series.window * len(set(series.requests)), time.perf_counter()
         allowed = not self._budgeted or self.budget.allows(now, window, evenly=series.training)
         # Training spends credit as it comes, which would leave none for an evaluation.
-        interrupts = self.latest is not series and series.attends and not series.window
+        may_attend = series.attends or series.allowed_at == -math.inf
+        interrupts = self.latest is not series and may_attend and not series.window
         if allowed := allowed or (interrupts and now - series.allowed_at > _TURN_SECONDS):
             series.allowed_at = now
         if self.settings.lossless and self._deliveries.full:

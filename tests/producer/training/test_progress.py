@@ -225,6 +225,15 @@ def test_an_evaluation_is_not_starved_by_training(monkeypatch):
     assert [frame.cycle for frame in seen.frames("decoder/eval")] == [0, 1]
 
 
+def test_nor_is_the_first_evaluation(monkeypatch):
+    model, text = LanguageModel(), ids(1, 6)
+    with watching(model, lossless=False) as seen:
+        model.train()(text)
+        monkeypatch.setattr(budget.Budget, "allows", lambda *_, **__: False)
+        model.eval()(text), model(text)
+    assert [frame.cycle for frame in seen.frames("decoder/eval")] == [0]
+
+
 def test_a_short_budget_takes_training_steps_evenly():
     account, taken = budget.Budget(None, 0.0), []
     for step in range(260):
